@@ -23,6 +23,7 @@ class Collection:
     documents: dict[str, str]  # the title, if any, and the text
     queries: dict[str, str]
     qrels: dict[str, dict[str, int]]
+    embedding: str | None = None  # unset: the language's default model
 
     def nodes(self) -> list[TextNode]:
         return [TextNode(id_=key, text=text) for key, text in self.documents.items()]
@@ -31,10 +32,17 @@ class Collection:
         """A seeded sample of the queries. A smaller one is the start of a larger one."""
         keys = sorted(self.queries)
         random.Random(0).shuffle(keys)
+        return self._only(keys[:size])
+
+    def every(self, step: int) -> "Collection":
+        """Every `step`-th query, in the file's order."""
+        return self._only(list(self.queries)[::step])
+
+    def _only(self, keys: Sequence[str]) -> "Collection":
         return replace(
             self,
-            queries={key: self.queries[key] for key in keys[:size]},
-            qrels={key: self.qrels[key] for key in keys[:size]},
+            queries={key: self.queries[key] for key in keys},
+            qrels={key: self.qrels[key] for key in keys},
         )
 
     def per_query(self, run: Run, measure: str = "ndcg_cut_10") -> dict[str, float]:
@@ -66,6 +74,19 @@ def load_collection(folder: str | Path, language: str | None = None) -> Collecti
     queries = {r["_id"]: r["text"] for r in _rows(folder / "queries.jsonl") if r["_id"] in qrels}
     language = language or detect_language(" ".join(list(documents.values())[:50]))
     return Collection(folder.resolve().name, language, documents, queries, qrels)
+
+
+def described_collection(description: str) -> Collection:
+    """From "FOLDER,every=7,language=pt,embedding=NAME", where all but the folder is optional."""
+    folder, *pairs = description.split(",")
+    options = dict(pair.partition("=")[::2] for pair in pairs)
+    if unknown := options.keys() - {"every", "language", "embedding"}:
+        raise SystemExit(f"{description}: no option {min(unknown)!r}")
+    collection = load_collection(folder, options.get("language"))
+    if embedding := options.get("embedding"):
+        name = f"{collection.name}, {embedding.rpartition('/')[2]}"
+        collection = replace(collection, name=name, embedding=embedding)
+    return collection.every(int(options.get("every", 1)))
 
 
 def _rows(path: Path) -> list[dict[str, str]]:

@@ -8,12 +8,16 @@ from contextlib import closing
 from functools import cache
 from typing import Any
 
+from llama_index.core import VectorStoreIndex
 from llama_index.core.embeddings import BaseEmbedding
-from llama_index.core.schema import BaseNode, MetadataMode, TextNode
+from llama_index.core.llms import MockLLM
 
+from llama_index_hybrid_rerank import CrossEncoderRerank, HybridConfig, hybrid_query_engine
 from llama_index_hybrid_rerank.extras import cache_dir
 from llama_index_hybrid_rerank.inference.source import default_embedding
-from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
+from llama_index_hybrid_rerank.pipeline import HybridQueryEngine
+from llama_index_hybrid_rerank.postprocessors.cross_encoder import default_model
+from llama_index_hybrid_rerank.ranking import logit, sigmoid
 
 MAX_TOKENS = 512
 
@@ -43,52 +47,77 @@ def remembered(
 
 
 class CachedEmbedding(BaseEmbedding):
-    def _get_text_embeddings(self, texts: list[str]) -> list[list[float]]:
+    def _embed(self, texts: list[str], e5_prefix: str) -> list[list[float]]:
         def embed(missing: list[str]) -> Any:
             model = _sentence_transformer(self.model_name)
             return model.encode(missing, batch_size=8, normalize_embeddings=True).tolist()
 
-        return remembered(self.model_name, texts, embed)
+        prefix = e5_prefix if "/e5-" in self.model_name else ""
+        return remembered(self.model_name, [prefix + text for text in texts], embed)
+
+    def _get_text_embeddings(self, texts: list[str]) -> list[list[float]]:
+        return self._embed(texts, "passage: ")
 
     def _get_text_embedding(self, text: str) -> list[float]:
         return self._get_text_embeddings([text])[0]
 
     def _get_query_embedding(self, query: str) -> list[float]:
-        return self._get_text_embedding(query)
+        return self._embed([query], "query: ")[0]
 
     async def _aget_query_embedding(self, query: str) -> list[float]:
-        return self._get_text_embedding(query)
+        return self._get_query_embedding(query)
 
 
-def cached_embedding(language: str) -> CachedEmbedding:
-    return CachedEmbedding(model_name=default_embedding(language), embed_batch_size=512)
+def cached_embedding(language: str, name: str | None = None) -> CachedEmbedding:
+    return CachedEmbedding(model_name=name or default_embedding(language), embed_batch_size=512)
 
 
-class CachedRerank(BaseRerank):
-    """`CrossEncoderRerank(model=model)`; with `truncate`, it reads what the stock class reads."""
+class CachedRerank(CrossEncoderRerank):
+    """The real class, whose model is asked only about the texts that it has never read."""
 
-    model: str
-    truncate: bool = False
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._scorer = _CachedScorer(self._scorer, self)
 
-    def score(self, query: str, nodes: Sequence[BaseNode]) -> list[float]:
-        texts = [node.get_content(MetadataMode.EMBED) for node in nodes]
-        pairs = _tokenizer(self.model).encode_batch([(query, text) for text in texts])
+
+class _CachedScorer:
+    def __init__(self, scorer: Any, reranker: CrossEncoderRerank) -> None:
+        self._scorer, self._model = scorer, reranker.model
+        self._scope = reranker.model + (" fast" if reranker.precision == "fast" else "")
+        self._windows = 1 if reranker.max_windows == 1 else None
+
+    def logits(self, query: str, texts: Sequence[str], *, timeout: float | None) -> list[float]:
+        pairs = _tokenizer(self._model).encode_batch([(query, text) for text in texts])
         long = [text for text, pair in zip(texts, pairs, strict=True) if len(pair) > MAX_TOKENS]
         # A pair that fits has one score, whatever happens to longer ones.
         scores = self._scores(query, sorted(set(texts) - set(long)), windows=1)
-        scores |= self._scores(query, long, windows=1 if self.truncate else None)
-        return [scores[text] for text in texts]
-
-    def for_blending(self, scores: Sequence[float]) -> list[float]:
-        return _cross_encoder(self.model, 1).for_blending(scores)
+        scores |= self._scores(query, long, self._windows)
+        return [logit(scores[text]) for text in texts]
 
     def _scores(self, query: str, texts: list[str], windows: int | None) -> dict[str, float]:
-        def compute(missing: list[str]) -> Any:
-            nodes = [TextNode(text=text) for text in missing]
-            return _cross_encoder(self.model, windows).score(query, nodes)
+        def compute(missing: list[str]) -> list[float]:
+            return list(map(sigmoid, self._scorer.logits(query, missing)))
 
-        scope = f"{self.model}\0{windows}\0{query}"
+        scope = f"{self._scope}\0{windows}\0{query}"
         return dict(zip(texts, remembered(scope, texts, compute), strict=True))
+
+
+def default_engine(
+    index: VectorStoreIndex, language: str, *, cached: bool = True, **options: Any
+) -> HybridQueryEngine:
+    """`hybrid_query_engine(index, **options)`, with scores cached on disk, or else not at all."""
+    config = HybridConfig(language=language, **options)
+    if not config.rerank:
+        return hybrid_query_engine(index, llm=MockLLM(), config=config)
+    reranker = (CachedRerank if cached else CrossEncoderRerank)(
+        model=config.reranker_model or default_model(language),
+        reading=config.reading,
+        precision=config.precision,
+        cache_size=0,
+    )
+    # Every field is given, so that none is taken from the reranker.
+    config = HybridConfig(**config.model_dump())
+    return hybrid_query_engine(index, llm=MockLLM(), config=config, reranker=reranker)
 
 
 @cache
@@ -106,10 +135,3 @@ def _tokenizer(name: str) -> Any:
     tokenizer.no_padding()
     tokenizer.no_truncation()
     return tokenizer
-
-
-@cache
-def _cross_encoder(name: str, windows: int | None) -> Any:
-    from llama_index_hybrid_rerank import CrossEncoderRerank
-
-    return CrossEncoderRerank(model=name, **({} if windows is None else {"max_windows": windows}))

@@ -1,140 +1,109 @@
-"""Quality and latency of the whole pipeline, beside the textbook recipe in stock classes.
+"""nDCG@10 of the default engine beside BM25, dense search, the textbook and fixed weights.
 
-    python -m benchmarks.pipeline BEIR_FOLDER... [--sample N] [--timed N]
+    python -m benchmarks.pipeline FOLDER[,every=N][,language=L][,embedding=NAME]... [--more]
 
-Quality comes from model outputs that are cached on disk; there the stock retrievers' pool is
-scored by our exact export, truncating, which gives `SentenceTransformerRerank`'s scores. Latency
-comes from the real classes with no cache, turn by turn. Neither side pays for embedding the
-question.
+Embeddings and scores are cached on disk. The textbook's pool is scored by our exact export,
+truncating, which gives `SentenceTransformerRerank`'s scores.
 """
 
 import argparse
-from collections.abc import Callable
-from statistics import median
+from collections.abc import Callable, Mapping
+from statistics import fmean
 
 import Stemmer
 from llama_index.core import VectorStoreIndex
 from llama_index.core.llms import MockLLM
-from llama_index.core.postprocessor import SentenceTransformerRerank
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.retrievers import QueryFusionRetriever
 from llama_index.core.schema import NodeWithScore, QueryBundle
 from llama_index.retrievers.bm25 import BM25Retriever as StockBM25Retriever
-from rich.console import Console
-from rich.table import Table
 
-from benchmarks.collection import Collection, load_collection
-from benchmarks.models import CachedRerank, cached_embedding
-from benchmarks.timing import interleaved
-from llama_index_hybrid_rerank import CrossEncoderRerank, HybridConfig, hybrid_query_engine
+from benchmarks.collection import Collection, described_collection
+from benchmarks.models import CachedRerank, cached_embedding, default_engine
 from llama_index_hybrid_rerank.postprocessors.cross_encoder import default_model
 
 Search = Callable[[QueryBundle], list[NodeWithScore]]
 DEPTH, POOL, TOP_N = 100, 30, 10
 
+# Version 0.1 had these defaults, and naming the mode still gives them all.
+FIXED = {"mode": "relative_score"}
+ENGINES = {
+    "fixed weights": FIXED,
+    "default": {},
+    "fixed, no reranker": {**FIXED, "rerank": False},
+    "default, no reranker": {"rerank": False},
+    "no pins": {"exact_identifiers": False},
+    "no diversity": {"diversity": False},
+}
+HEADLINE = ("BM25", "dense", "textbook", "fixed weights", "default")
 
-def stock_systems(
+
+def index_of(collection: Collection) -> VectorStoreIndex:
+    model = cached_embedding(collection.language, collection.embedding)
+    return VectorStoreIndex(collection.nodes(), embed_model=model)
+
+
+def textbook(
     index: VectorStoreIndex, collection: Collection, reranker: BaseNodePostprocessor
-) -> dict[str, Search]:
+) -> RetrieverQueryEngine:
+    """Stock BM25 and dense search, RRF, and a reranker on the top 30."""
     bm25 = StockBM25Retriever.from_defaults(
         nodes=collection.nodes(),
         language=collection.language,
         stemmer=Stemmer.Stemmer(collection.language),
         similarity_top_k=min(DEPTH, len(collection.documents)),
     )
-    dense = index.as_retriever(similarity_top_k=DEPTH)
     fused = QueryFusionRetriever(
-        [dense, bm25],
+        [index.as_retriever(similarity_top_k=DEPTH), bm25],
         llm=MockLLM(),
         mode="reciprocal_rerank",
         num_queries=1,
         similarity_top_k=POOL,
         use_async=False,
     )
-    engine = RetrieverQueryEngine.from_args(fused, llm=MockLLM(), node_postprocessors=[reranker])
-    return {
-        "stock BM25": bm25.retrieve,
-        "stock dense": dense.retrieve,
-        "stock fused": fused.retrieve,
-        "stock reranked": engine.retrieve,
-    }
+    return RetrieverQueryEngine.from_args(fused, llm=MockLLM(), node_postprocessors=[reranker])
 
 
-def our_systems(
-    index: VectorStoreIndex, collection: Collection, reranker: BaseNodePostprocessor
-) -> dict[str, Search]:
-    engine = hybrid_query_engine(
-        index,
-        language=collection.language,
-        llm=MockLLM(),
-        top_n=TOP_N,
-        reranker=reranker,
-        blend=HybridConfig().blend,
+def system(name: str, index: VectorStoreIndex, collection: Collection) -> Search:
+    language = collection.language
+    if name == "textbook":
+        reranker = CachedRerank(model=default_model(language), max_windows=1, top_n=TOP_N)
+        return textbook(index, collection, reranker).retrieve
+    if name in ENGINES:
+        return default_engine(index, language, top_n=TOP_N, **ENGINES[name]).retrieve
+    dense, bm25 = default_engine(index, language, rerank=False).retriever.retrievers
+    return (dense if name == "dense" else bm25).retrieve
+
+
+def ndcg(search: Search, collection: Collection) -> float:
+    return collection.ndcg(
+        {
+            key: [hit.node_id for hit in search(QueryBundle(question))]
+            for key, question in collection.queries.items()
+        }
     )
-    dense, bm25 = engine.retriever.retrievers
-    return {
-        "our BM25": bm25.retrieve,
-        "our dense": dense.retrieve,
-        "our fused": engine.retriever.retrieve,
-        "our reranked": engine.retrieve,
-    }
 
 
-def ndcg(index: VectorStoreIndex, collection: Collection) -> dict[str, float]:
-    model = default_model(collection.language)
-    systems = {
-        **stock_systems(index, collection, CachedRerank(model=model, truncate=True, top_n=TOP_N)),
-        **our_systems(index, collection, CachedRerank(model=model)),
-    }
-    return {
-        name: collection.ndcg(
-            {
-                key: [hit.node_id for hit in search(QueryBundle(question))]
-                for key, question in collection.queries.items()
-            }
-        )
-        for name, search in systems.items()
-    }
-
-
-def milliseconds(index: VectorStoreIndex, collection: Collection) -> dict[str, float]:
-    model = default_model(collection.language)
-    systems = {
-        **stock_systems(index, collection, SentenceTransformerRerank(model=model, top_n=TOP_N)),
-        **our_systems(index, collection, CrossEncoderRerank(model=model, cache_size=0)),
-    }
-    embed = cached_embedding(collection.language).get_query_embedding
-    questions = [QueryBundle(text, embedding=embed(text)) for text in collection.queries.values()]
-    return {name: 1000 * median(times) for name, times in interleaved(systems, questions).items()}
+def print_row(label: str, scores: Mapping[str, float]) -> None:
+    print(f"| {label} | {' | '.join(f'{score:.4f}' for score in scores.values())} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folders", nargs="+")
-    parser.add_argument("--language", help="detected by default")
-    parser.add_argument("--sample", type=int, help="questions for quality (default all; 0 none)")
-    parser.add_argument("--timed", type=int, default=5, help="questions for latency (0 none)")
+    parser.add_argument("collections", nargs="+", help="folders in BEIR's layout")
+    parser.add_argument("--more", action="store_true", help="also leave out each stage in turn")
+    parser.add_argument("--skip", nargs="+", default=[], choices=[*HEADLINE], help="columns")
     arguments = parser.parse_args()
-    for folder in arguments.folders:
-        collection = load_collection(folder, arguments.language)
-        embedding = cached_embedding(collection.language)
-        index = VectorStoreIndex(collection.nodes(), embed_model=embedding)
-        judged, timed = collection.sample(arguments.sample), collection.sample(arguments.timed)
-        quality = ndcg(index, judged) if judged.queries else {}
-        latency = milliseconds(index, timed) if timed.queries else {}
-        title = f"{collection.name}: {len(judged.queries)} judged, {len(timed.queries)} timed"
-        columns = ("stock nDCG@10", "our nDCG@10", "stock ms", "our ms", "speed-up")
-        table = Table("", *columns, title=title)
-        for step in ("BM25", "dense", "fused", "reranked"):
-            names = (f"stock {step}", f"our {step}")
-            table.add_row(
-                step,
-                *(f"{quality[name]:.4f}" if quality else "" for name in names),
-                *(f"{latency[name]:.1f}" if latency else "" for name in names),
-                f"{latency[names[0]] / latency[names[1]]:.1f}×" if latency else "",
-            )
-        Console().print(table)
+    names = dict.fromkeys([*HEADLINE, *(ENGINES if arguments.more else ())])
+    columns = [name for name in names if name not in arguments.skip]
+    print(f"| (questions) | {' | '.join(columns)} |\n|---{'|---' * len(columns)}|")
+    rows = []
+    for collection in map(described_collection, arguments.collections):
+        index = index_of(collection)
+        rows.append({name: ndcg(system(name, index, collection), collection) for name in columns})
+        print_row(f"{collection.name} ({len(collection.queries)})", rows[-1])
+    print_row("mean", {name: fmean(row[name] for row in rows) for name in columns})
 
 
 if __name__ == "__main__":

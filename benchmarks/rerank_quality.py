@@ -48,7 +48,7 @@ def main() -> None:
     model = options.model or default_model(collection.language)
     candidates = bm25_candidates(collection, options.candidates)
     scorers: dict[str, Scorer] = {
-        REFERENCE: CachedRerank(model=model, truncate=True).score,
+        REFERENCE: CachedRerank(model=model, max_windows=1).score,
         "fast, truncated": cached_fast(model),
         "exact, windows": CachedRerank(model=model).score,
     }

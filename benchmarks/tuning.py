@@ -13,17 +13,13 @@ from statistics import fmean
 from time import perf_counter
 
 from llama_index.core import VectorStoreIndex
-from llama_index.core.llms import MockLLM
 from rich.console import Console
 from rich.table import Table
 
 from benchmarks.collection import Collection, load_collection
-from benchmarks.models import CachedRerank, cached_embedding
-from llama_index_hybrid_rerank import CrossEncoderRerank, HybridConfig, hybrid_query_engine
+from benchmarks.models import cached_embedding, default_engine
 from llama_index_hybrid_rerank.evaluation import GoldenSet, Label, Question, evaluate, tune
 from llama_index_hybrid_rerank.pipeline import HybridQueryEngine
-from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
-from llama_index_hybrid_rerank.postprocessors.cross_encoder import default_model
 
 METRIC, DEPTH = "ndcg@10", 10
 
@@ -39,16 +35,8 @@ def golden_set(collection: Collection) -> GoldenSet:
     )
 
 
-def untuned(index: VectorStoreIndex, language: str, reranker: BaseRerank) -> HybridQueryEngine:
-    blend = HybridConfig().blend  # An engine would otherwise take the reranker's own.
-    return hybrid_query_engine(
-        index, language=language, llm=MockLLM(), top_n=DEPTH, reranker=reranker, blend=blend
-    )
-
-
 def quality(index: VectorStoreIndex, collection: Collection, largest: int) -> list[str]:
-    reranker = CachedRerank(model=default_model(collection.language))
-    engine = untuned(index, collection.language, reranker)
+    engine = default_engine(index, collection.language, top_n=DEPTH)
     tuning = tune(engine, golden_set(collection), metric=METRIC, max_pool_size=largest)
     return [
         collection.name,
@@ -62,8 +50,8 @@ def quality(index: VectorStoreIndex, collection: Collection, largest: int) -> li
 
 
 def cost(index: VectorStoreIndex, collection: Collection, largest: int) -> str:
-    reranker = CrossEncoderRerank(model=default_model(collection.language), cache_size=0)
-    engine, golden = untuned(index, collection.language, reranker), golden_set(collection)
+    engine = default_engine(index, collection.language, cached=False, top_n=DEPTH)
+    golden = golden_set(collection)
     widest = engine.with_config(engine.config.replace(pool_size=largest))
     widest.retrieve(golden.questions[0].text)
 

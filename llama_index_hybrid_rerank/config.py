@@ -1,6 +1,7 @@
 """The pipeline's settings, as a value that can be tuned, saved and loaded."""
 
 import json
+import logging
 import os
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -10,12 +11,22 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from llama_index_hybrid_rerank.analysis import resolve_language
 from llama_index_hybrid_rerank.errors import ConfigurationError, invalid_options
+from llama_index_hybrid_rerank.fusion import ADAPTIVE
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+WHOLE_POOL, FOCUSED_POOL = 30, 14
+_FIXED_WEIGHTS = frozenset({"lexical_weight", "rrf_k", "blend"})
+
+logger = logging.getLogger(__name__)
 
 
 class HybridConfig(BaseModel):
     """Settings for `hybrid_query_engine`, which also takes each field as a keyword argument.
+
+    Some defaults follow from the fields that are given. Naming `lexical_weight`, `rrf_k` or
+    `blend` without `mode` asks for fixed weights, and so for "relative_score". Passages are read
+    whole and exactly under every mode but "adaptive", and under a `min_score`.
 
     Example:
         HybridConfig(language="pt", pool_size=20).save("hybrid.json")
@@ -25,17 +36,23 @@ class HybridConfig(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     language: str | None = Field(default=None, description="Unset: the store's, else English.")
-    mode: Literal["reciprocal_rerank", "relative_score", "dist_based_score"] = "relative_score"
-    lexical_weight: float = Field(default=0.7, ge=0, le=1, description="Dense gets the rest.")
+    mode: Literal["reciprocal_rerank", "relative_score", "dist_based_score", "adaptive"] = (
+        "adaptive"
+    )
+    lexical_weight: float = Field(default=0.5, ge=0, le=1, description="Dense gets the rest.")
     rrf_k: int = Field(default=60, ge=0)
     retriever_top_k: int = Field(default=100, ge=1, description="The depth of each search.")
     exact_identifiers: bool = True
     num_queries: int = Field(default=1, ge=1, description="Above 1, the LLM rewrites the question.")
-    pool_size: int = Field(default=30, ge=1, description="How many fused passages are reranked.")
+    pool_size: int = Field(
+        default=FOCUSED_POOL, ge=1, description="How many fused passages are reranked."
+    )
     rerank: bool = True
     reranker_model: str | None = Field(default=None, description="Unset: chosen by language.")
-    precision: Literal["exact", "fast"] = "exact"
-    blend: float = Field(default=0.5, ge=0, le=1)
+    reading: Literal["whole", "focused"] = "focused"
+    precision: Literal["exact", "fast"] = "fast"
+    reranker_weight: float = Field(default=1.0, ge=0, description='Under "adaptive".')
+    blend: float = Field(default=0.5, ge=0, le=1, description="Under the other modes.")
     min_score: float | None = None
     min_score_model: str | None = Field(default=None, description="What min_score holds for.")
     diversity: bool = True
@@ -60,9 +77,49 @@ class HybridConfig(BaseModel):
             raise ValueError("min_score applies to a reranker's scores, and reranking is off")
         return self
 
+    @model_validator(mode="after")
+    def _dependent_defaults(self) -> Self:
+        """They stay unset, so that a copy with other fields works them out again."""
+
+        def default(name: str, value: object) -> None:
+            if name not in self.model_fields_set:
+                self.__dict__[name] = value
+
+        if self.model_fields_set & _FIXED_WEIGHTS:
+            default("mode", "relative_score")
+        if self.mode != ADAPTIVE:
+            default("lexical_weight", 0.7)
+        if self.mode != ADAPTIVE or self.min_score is not None:
+            default("reading", "whole")
+        if self.reading == "whole":
+            default("precision", "exact")
+        default("pool_size", max(FOCUSED_POOL, self.top_n) if skims(self) else WHOLE_POOL)
+        return self
+
     def replace(self, **changes: Any) -> Self:
         """A validated copy with some fields changed."""
-        return type(self)(**{**self.model_dump(exclude_unset=True), **changes})
+        fields = self.model_dump(exclude_unset=True)
+        if self.mode == ADAPTIVE:
+            if changes.keys() & _FIXED_WEIGHTS:
+                changes.setdefault("mode", "relative_score")
+            if changes.get("mode", ADAPTIVE) != ADAPTIVE:
+                fields.pop("lexical_weight", None)  # there it was only a starting point
+        changed = type(self)(**{**fields, **changes})
+        if "min_score" not in changes:
+            self.check_reading(changed.reading, changed.precision)
+        return changed
+
+    def check_reading(self, reading: str, precision: str) -> None:
+        """Refuse to carry `min_score` over to other scores than those it was set for."""
+        if self.min_score is None or (reading, precision) == (self.reading, self.precision):
+            return
+        problem = (
+            f"min_score was set for reading={self.reading!r} and precision={self.precision!r}, "
+            f"not for {reading!r} and {precision!r}. Calibrate it again, or pass min_score anew."
+        )
+        if reading != "whole" or self.reading != "whole":
+            raise ConfigurationError(problem)
+        logger.warning(problem)  # Programs that change only this have always run.
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write every field as JSON, atomically, so that new defaults never change a saved one."""
@@ -94,7 +151,14 @@ class HybridConfig(BaseModel):
                 f"{path} has format version {version}, and this release reads up to "
                 f"{FORMAT_VERSION}: upgrade llama-index-hybrid-rerank"
             )
+        if version == 1:  # It knew neither adaptive fusion nor focused reading.
+            content = {"mode": "relative_score", "reading": "whole", **content}
         try:
             return cls(**content)
         except ConfigurationError as error:
             raise ConfigurationError(f"{path}: {error}") from None
+
+
+def skims(config: HybridConfig) -> bool:
+    """Whether the cross-encoder reads excerpts of a small pool, with the rest kept behind it."""
+    return config.mode == ADAPTIVE and config.rerank and config.reading == "focused"

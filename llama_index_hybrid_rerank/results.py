@@ -1,13 +1,14 @@
-"""Scored hits: copying them, and keeping exact identifier matches ahead."""
+"""Scored hits: the mark of those that hold a code, and their way to `ranking` and back."""
 
 from collections.abc import Sequence
-from itertools import groupby
 
-from llama_index.core.schema import NodeWithScore
+from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore
+
+from llama_index_hybrid_rerank import ranking
 
 
 class PinnedNode(NodeWithScore):
-    """A hit that holds rare identifiers of the question, and so stays ahead of those with fewer.
+    """A hit that holds rare codes of the question, and so stays ahead of those with fewer.
 
     The mark is on the hit, not in the node's metadata, which would change hashes and prompts.
     """
@@ -19,26 +20,35 @@ def pin_count(hit: NodeWithScore) -> int:
     return hit.exact_matches if isinstance(hit, PinnedNode) else 0
 
 
+def scored_hit(node: BaseNode, entry: ranking.Entry) -> NodeWithScore:
+    if entry.pins:
+        return PinnedNode(node=node, score=entry.score, exact_matches=entry.pins)
+    return NodeWithScore(node=node, score=entry.score)
+
+
 def rescored(hit: NodeWithScore, score: float | None) -> NodeWithScore:
     """A copy of `hit`, pin included, with another score."""
     return hit.model_copy(update={"score": None if score is None else float(score)})
 
 
-def ranked(hits: Sequence[NodeWithScore], scores: Sequence[float]) -> list[NodeWithScore]:
-    """Copies of `hits` with `scores`, best first. Ties keep their order.
+def text_of(node: BaseNode) -> str:
+    return node.get_content(MetadataMode.NONE)
 
-    Pinned hits come first. Their scores are lifted where needed, so that code which sorts by
-    score arrives at the same order.
-    """
-    pins = [pin_count(hit) for hit in hits]
-    worst_first = sorted(range(len(hits)), key=lambda i: (pins[i], scores[i], -i))
-    result: list[NodeWithScore] = []
-    best_below = float("-inf")
-    for _, group in groupby(worst_first, key=pins.__getitem__):
-        tier = list(group)
-        shortfall = best_below - scores[tier[0]]
-        lift = shortfall + 1e-6 * max(1.0, abs(best_below)) if shortfall >= 0 else 0.0
-        result.extend(rescored(hits[i], scores[i] + lift) for i in tier)
-        best_below = scores[tier[-1]] + lift
-    result.reverse()
-    return result
+
+class Candidates:
+    """Hits as entries that `ranking` can order, each with its position as its key."""
+
+    def __init__(self, hits: Sequence[NodeWithScore]) -> None:
+        self._hits = hits
+        self.entries = [ranking.Entry(at, hit.score, pin_count(hit)) for at, hit in enumerate(hits)]
+
+    def text(self, position: int) -> str:
+        return text_of(self._hits[position].node)
+
+    def pool(self, size: int | None) -> list[int]:
+        """The positions of the hits that a reranker with this `pool_size` reads."""
+        return [entry.key for entry in ranking.pool(self.entries, size, self.text)]
+
+    def hits_in(self, order: Sequence[ranking.Entry]) -> list[NodeWithScore]:
+        """Copies of the hits, in this order and with its scores."""
+        return [rescored(self._hits[entry.key], entry.score) for entry in order]

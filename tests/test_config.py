@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from llama_index_hybrid_rerank import HybridConfig
@@ -17,7 +19,9 @@ def test_format_1_opens_whole():
         "pool_size": 12,
         "rerank": True,
         "reranker_model": "acme/reranker",
+        "reading": "whole",
         "precision": "fast",
+        "reranker_weight": 1.0,
         "blend": 0.25,
         "min_score": 0.1,
         "min_score_model": "acme/reranker",
@@ -26,6 +30,81 @@ def test_format_1_opens_whole():
         "top_n": 3,
         "not_found_message": "Não sei.",
     }
+
+
+def test_format_2_opens_whole():
+    path = ROOT / "tests/fixtures/config_v2.json"
+    assert {"format_version": 2, **HybridConfig.load(path).model_dump()} == json.loads(
+        path.read_bytes()
+    )
+
+
+FIXED = {
+    "mode": "relative_score",
+    "lexical_weight": 0.7,
+    "pool_size": 30,
+    "reading": "whole",
+    "precision": "exact",
+    "blend": 0.5,
+}
+
+
+def ranking_of(config):
+    return config.model_dump(include=set(FIXED))
+
+
+def test_format_1_keeps_its_own_defaults_for_what_it_leaves_out(tmp_path):
+    (tmp_path / "c.json").write_text('{"format_version": 1, "top_n": 3}')
+    assert ranking_of(HybridConfig.load(tmp_path / "c.json")) == FIXED
+
+
+@pytest.mark.parametrize(
+    "named",
+    [
+        {"mode": "relative_score"},
+        {"mode": "dist_based_score"},
+        {"lexical_weight": 0.5},
+        {"blend": 0},
+    ],
+)
+def test_naming_a_fixed_weight_gives_all_the_defaults_of_format_1(named):
+    assert ranking_of(HybridConfig(**named)) == FIXED | named
+    assert ranking_of(HybridConfig(top_n=3).replace(**named)) == FIXED | named
+    assert ranking_of(HybridConfig.model_validate(named)) == FIXED | named
+
+
+@pytest.mark.parametrize(
+    ("named", "reading", "precision"),
+    [
+        ({}, "focused", "fast"),
+        ({"mode": "adaptive", "lexical_weight": 0.3}, "focused", "fast"),
+        ({"precision": "exact"}, "focused", "exact"),
+        ({"reading": "whole"}, "whole", "exact"),
+        ({"min_score": 0.1}, "whole", "exact"),
+        ({"min_score": 0.1, "precision": "fast"}, "whole", "fast"),
+        ({"min_score": 0.1, "reading": "focused"}, "focused", "fast"),
+    ],
+)
+def test_how_the_adaptive_mode_reads(named, reading, precision, tmp_path):
+    config = HybridConfig().replace(**named)
+    config.save(tmp_path / "c.json")
+    for one in (config, HybridConfig.load(tmp_path / "c.json")):
+        assert (one.mode, one.reading, one.precision) == ("adaptive", reading, precision)
+
+
+def test_a_threshold_is_not_carried_to_another_way_of_reading(caplog):
+    focused = HybridConfig(min_score=0.1, reading="focused")
+    whole = HybridConfig.load(ROOT / "tests/fixtures/config_v1.json")
+    for config, change in (
+        (focused, {"reading": "whole"}),
+        (focused, {"precision": "exact"}),
+        (whole, {"reading": "focused"}),
+    ):
+        with pytest.raises(ConfigurationError, match="Calibrate it again"):
+            config.replace(**change)
+        assert config.replace(**change, min_score=0.2).min_score == 0.2
+    assert whole.replace(precision="exact").min_score == 0.1
+    assert "Calibrate it again" in caplog.text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -6,8 +6,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 
+from llama_index_hybrid_rerank.analysis.sentences import sentence_ends
 from llama_index_hybrid_rerank.chunking.outline import Section, with_plain_newlines
-from llama_index_hybrid_rerank.chunking.sentences import sentence_ends
 from llama_index_hybrid_rerank.chunking.tokens import Ruler, Tokenizer
 from llama_index_hybrid_rerank.errors import ConfigurationError
 

@@ -46,7 +46,7 @@ def tune_command(
         ),
     ] = None,
 ) -> None:
-    """Fit fusion, pool size and blend to your own questions, and save the settings."""
+    """Fit fusion and reranking to your own questions, and save the settings."""
     with shared.exit_codes():
         shared.check_output(output, [".json"], [golden])
 
@@ -81,7 +81,7 @@ def tune_command(
         tuned = tuning.config
         if calibrating:
             if not tuned.rerank:
-                say("The reranker stays on for the threshold; blend=1 keeps the tuned order.")
+                say("The reranker stays on for the threshold, with no weight in the order.")
             calibration = calibrate_threshold(
                 engine.with_config(tuned.replace(rerank=True)),
                 questions,

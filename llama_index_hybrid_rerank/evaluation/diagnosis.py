@@ -24,7 +24,7 @@ EXPLANATIONS: Mapping[Cause, tuple[str, str]] = {
     ),
     "reranker_worse": (
         "the reranker made it worse",
-        "Raise blend, which keeps more of the first stage's order, or try another model.",
+        "Lower reranker_weight (or raise blend, under fixed weights), or try another model.",
     ),
     "not_refused": (
         "there is no answer, yet passages were returned",

@@ -28,6 +28,7 @@ from llama_index_hybrid_rerank.evaluation.runner import (
     run_notes,
 )
 from llama_index_hybrid_rerank.pipeline import HybridQueryEngine
+from llama_index_hybrid_rerank.pipeline.parts import candidate_count
 
 _DEFAULT_CUT = 10
 
@@ -45,7 +46,7 @@ def compare(
     Args:
         systems: Retrievers or engines by name. Or one engine from `hybrid_query_engine`, or an
             index, to compare its stages: "bm25", "dense", "fused" and "reranked". These are read
-            to the depth of the rerank pool, not cut at `top_n`.
+            to the depth of the fused list, not cut at `top_n`.
         golden: A golden set, or the path of one.
         metrics: As for `evaluate`. The first is the one diagnosed and plotted.
         show_progress: Show a progress bar.
@@ -84,10 +85,10 @@ def compare(
 def uncut(engine: HybridQueryEngine, metrics: Sequence[Metric]) -> HybridQueryEngine:
     """The same engine without its cut to `top_n`, so that metrics can read past it."""
     config = engine.config
-    depth = max(config.pool_size, config.top_n)
+    depth = candidate_count(config)
     if engine.reranker is None:  # A deeper list costs nothing, and leaves the order as it is.
         depth = max([depth, *(metric.k or 0 for metric in metrics)])
-    return engine.with_config(config.replace(top_n=depth))
+    return engine.with_config(config.replace(top_n=depth, pool_size=config.pool_size))
 
 
 def _stages(engine: HybridQueryEngine) -> dict[str, System]:

@@ -2,6 +2,7 @@
 
 from llama_index_hybrid_rerank.fusion.combine import Fused, RankedList, fuse
 from llama_index_hybrid_rerank.fusion.options import (
+    ADAPTIVE,
     MODES,
     checked_mode,
     checked_rrf_k,
@@ -9,6 +10,7 @@ from llama_index_hybrid_rerank.fusion.options import (
 )
 
 __all__ = [
+    "ADAPTIVE",
     "MODES",
     "Fused",
     "RankedList",

@@ -3,12 +3,18 @@
 import math
 from collections import defaultdict
 from collections.abc import Container, Sequence
-from itertools import count
+from itertools import compress, count
 from typing import NamedTuple, TypeAlias
 
+from llama_index_hybrid_rerank.fusion.adaptive import above_the_rest
 from llama_index_hybrid_rerank.fusion.distribution import three_sigma
 from llama_index_hybrid_rerank.fusion.min_max import min_max
-from llama_index_hybrid_rerank.fusion.options import checked_mode, checked_rrf_k, checked_weights
+from llama_index_hybrid_rerank.fusion.options import (
+    ADAPTIVE,
+    checked_mode,
+    checked_rrf_k,
+    checked_weights,
+)
 from llama_index_hybrid_rerank.fusion.reciprocal_rank import reciprocal_ranks
 from llama_index_hybrid_rerank.fusion.similarities import as_similarities
 
@@ -31,6 +37,7 @@ def fuse(
     rrf_k: float = 60,
     top_k: int | None = None,
     keep: Container[str] = (),
+    exhausted: Container[int] = (),
 ) -> list[Fused]:
     """Fuse best-first lists of (key, score) into one, best first.
 
@@ -40,13 +47,15 @@ def fuse(
 
     Args:
         lists: The ranked lists.
-        mode: "reciprocal_rerank" sums weight / (rrf_k + rank). "relative_score" and
-            "dist_based_score" take the weighted mean of normalised scores. "simple" takes the
-            highest weighted raw score.
+        mode: "reciprocal_rerank" sums weight / (rrf_k + rank). "relative_score",
+            "dist_based_score" and "adaptive" take the weighted mean of normalised scores.
+            "simple" takes the highest weighted raw score.
         weights: One for each list; 1 unless given.
         rrf_k: The rank constant of "reciprocal_rerank".
         top_k: How many results are wanted. Unset: all.
         keep: Keys that are wanted even if they fall below `top_k`.
+        exhausted: The positions of the lists that hold all that scored above 0. "adaptive" pads
+            them to the length of the longest.
 
     Example:
         >>> fuse([[("a", 9.0), ("b", 1.0)], [("b", 0.7)]], mode="reciprocal_rerank")[0].key
@@ -59,10 +68,12 @@ def fuse(
     places: list[dict[str, int]] = []
     given: list[list[float]] = []
     collected: dict[str, list[float]] = defaultdict(list)
-    for ranked, weight in zip(lists, weights, strict=True):
+    longest = max(map(len, compress(lists, weights)), default=0)
+    for position, (ranked, weight) in enumerate(zip(lists, weights, strict=True)):
         scores = _first_of_each(ranked) if weight else {}
         places.append(dict(zip(scores, count())))
-        given.append(_shares(list(scores.values()), mode, weight, total_weight, rrf_k))
+        zeros = longest - len(ranked) if position in exhausted else 0
+        given.append(_shares(list(scores.values()), mode, weight, total_weight, rrf_k, zeros))
         for key, share in zip(scores, given[-1], strict=True):
             collected[key].append(share)
 
@@ -89,7 +100,12 @@ def _first_of_each(ranked: RankedList) -> dict[str, float | None]:
 
 
 def _shares(
-    scores: Sequence[float | None], mode: str, weight: float, total_weight: float, rrf_k: float
+    scores: Sequence[float | None],
+    mode: str,
+    weight: float,
+    total_weight: float,
+    rrf_k: float,
+    zeros: int,
 ) -> list[float]:
     if mode == "reciprocal_rerank":
         return reciprocal_ranks(len(scores), weight, rrf_k)
@@ -97,5 +113,8 @@ def _shares(
     if mode == "simple":
         # Dividing a negative score makes more weight a gain there too.
         return [score * weight if score >= 0 else score / weight for score in similarities]
-    normalise = min_max if mode == "relative_score" else three_sigma
-    return [score * weight / total_weight for score in normalise(similarities)]
+    if mode == ADAPTIVE:
+        scaled = above_the_rest(similarities, zeros)
+    else:
+        scaled = (min_max if mode == "relative_score" else three_sigma)(similarities)
+    return [score * weight / total_weight for score in scaled]

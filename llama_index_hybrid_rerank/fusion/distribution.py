@@ -5,6 +5,7 @@ Mazzeschi, "Distribution-Based Score Fusion (DBSF), a new approach to Vector Sea
 
 import math
 from collections.abc import Sequence
+from statistics import fmean
 
 
 def three_sigma(scores: Sequence[float]) -> list[float]:
@@ -14,7 +15,10 @@ def three_sigma(scores: Sequence[float]) -> list[float]:
     """
     if min(scores, default=0.0) == max(scores, default=0.0):
         return [1.0] * len(scores)
-    mean = math.fsum(scores) / len(scores)
-    offsets = [score - mean for score in scores]
-    deviation = math.hypot(*offsets) / math.sqrt(len(scores))
-    return [max(0.0, 0.5 + offset / (6 * deviation)) for offset in offsets]
+    mean, deviation = fmean(scores), standard_deviation(scores)
+    return [max(0.0, 0.5 + (score - mean) / (6 * deviation)) for score in scores]
+
+
+def standard_deviation(scores: Sequence[float]) -> float:
+    mean = fmean(scores)
+    return math.hypot(*(score - mean for score in scores)) / math.sqrt(len(scores))

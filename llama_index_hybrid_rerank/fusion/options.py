@@ -6,14 +6,16 @@ from numbers import Real
 
 from llama_index_hybrid_rerank.errors import ConfigurationError
 
-MODES = ("reciprocal_rerank", "relative_score", "dist_based_score", "simple")
+MODES = ("reciprocal_rerank", "relative_score", "dist_based_score", "simple")  # LlamaIndex's
+ADAPTIVE = "adaptive"
 
 
 def checked_mode(mode: object) -> str:
     """The name of a mode, given as a string or as a member of LlamaIndex's `FUSION_MODES`."""
     name = getattr(mode, "value", mode)
-    if not isinstance(name, str) or name not in MODES:
-        raise ConfigurationError(f"Unknown fusion mode {mode!r}. Use one of: {', '.join(MODES)}.")
+    known = (*MODES, ADAPTIVE)
+    if not isinstance(name, str) or name not in known:
+        raise ConfigurationError(f"Unknown fusion mode {mode!r}. Use one of: {', '.join(known)}.")
     return name
 
 

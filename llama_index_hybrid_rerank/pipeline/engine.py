@@ -47,7 +47,7 @@ class HybridQueryEngine(RetrieverQueryEngine):
         loaded: BaseRerank | None = None,
     ) -> None:
         self._parts = parts
-        self._config = config.replace(language=config.language or parts.language)
+        self._config = config = parts.settled(config)
         self._reranker = parts.reranker_for(config, loaded)
         super().__init__(parts.retriever(config), synthesizer, self._stages())
 

@@ -10,11 +10,13 @@ from llama_index.core.response_synthesizers import get_response_synthesizer
 from llama_index_hybrid_rerank.analysis import resolve_language
 from llama_index_hybrid_rerank.config import HybridConfig
 from llama_index_hybrid_rerank.errors import ConfigurationError
+from llama_index_hybrid_rerank.fusion import ADAPTIVE
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
+from llama_index_hybrid_rerank.postprocessors.cross_encoder import CrossEncoderRerank
 
 _ANSWER_OPTIONS = frozenset(inspect.signature(get_response_synthesizer).parameters)
-_MODEL_OPTIONS = ("reranker_model", "precision")
-_RERANKING_OPTIONS = (*_MODEL_OPTIONS, "blend", "min_score", "min_score_model")
+_MODEL_OPTIONS = ("reranker_model", "reading", "precision")
+_RERANKING_OPTIONS = (*_MODEL_OPTIONS, "reranker_weight", "blend", "min_score", "min_score_model")
 _HINTS = {
     "similarity_top_k": "top_n (passages returned) or retriever_top_k (depth of each search)",
     "alpha": "lexical_weight",
@@ -60,6 +62,8 @@ def merged_config(config: HybridConfig | None, settings: dict[str, Any]) -> Hybr
         _refuse(settings, _RERANKING_OPTIONS, "reranking is off")
     if merged.mode != "reciprocal_rerank":
         _refuse(settings, ["rrf_k"], f"the mode is {merged.mode!r}, not 'reciprocal_rerank'")
+    unused = "blend" if merged.mode == ADAPTIVE else "reranker_weight"
+    _refuse(settings, [unused], f"the mode is {merged.mode!r}")
     if "pool_size" in settings and merged.pool_size < merged.top_n:
         raise ConfigurationError(
             f"pool_size={merged.pool_size} is too small for top_n={merged.top_n}"
@@ -72,14 +76,29 @@ def with_reranker_settings(
 ) -> HybridConfig:
     """`config`, with the user's reranker's own settings where nothing else gives one."""
     _refuse(settings, _MODEL_OPTIONS, "reranker= is given; set it on the reranker")
-    inherited: dict[str, Any] = {"reranker_model": None}
-    if "top_n" in reranker.model_fields_set and "top_n" not in config.model_fields_set:
-        inherited["top_n"] = reranker.top_n
-    if "blend" not in config.model_fields_set:
+    given = config.model_fields_set
+    inherited: dict[str, Any] = {"reranker_model": None, "mode": config.mode}
+    for name in ("top_n", "pool_size", "reranker_weight"):
+        own = getattr(reranker, name)
+        if name in reranker.model_fields_set and name not in given and own is not None:
+            inherited[name] = own
+    if "blend" not in given:
         inherited["blend"] = reranker.blend
+    names_blend = "blend" in reranker.model_fields_set and reranker.reranker_weight is None
+    if names_blend and "mode" not in given:
+        inherited["mode"] = "relative_score"
     if config.min_score is None and "min_score" not in settings:
         inherited["min_score"] = reranker.min_score
+    if config.min_score is None or "min_score" in settings:  # The threshold is this reranker's.
+        inherited = {"min_score": config.min_score, **inherited, **reading_of(reranker)}
     return config.replace(**inherited)
+
+
+def reading_of(reranker: BaseRerank) -> dict[str, str]:
+    """The config's fields that say how this reranker reads."""
+    if isinstance(reranker, CrossEncoderRerank):
+        return {"reading": reranker.reading, "precision": reranker.precision}
+    return {"reading": "whole"}
 
 
 def check_threshold(config: HybridConfig, reranker: BaseRerank) -> None:
@@ -88,6 +107,8 @@ def check_threshold(config: HybridConfig, reranker: BaseRerank) -> None:
             f"min_score was calibrated for {config.min_score_model}, and means nothing for "
             f"{reranker.model_name}. Calibrate it again, or pass min_score=None."
         )
+    if isinstance(reranker, CrossEncoderRerank):
+        config.check_reading(reranker.reading, reranker.precision)
 
 
 def _refuse(settings: dict[str, Any], names: Iterable[str], reason: str) -> None:

@@ -9,9 +9,10 @@ from llama_index.core.llms import LLM
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.vector_stores.types import MetadataFilters
 
-from llama_index_hybrid_rerank.config import HybridConfig
+from llama_index_hybrid_rerank.config import WHOLE_POOL, HybridConfig, skims
 from llama_index_hybrid_rerank.errors import ConfigurationError
-from llama_index_hybrid_rerank.pipeline.options import check_threshold
+from llama_index_hybrid_rerank.fusion import ADAPTIVE
+from llama_index_hybrid_rerank.pipeline.options import check_threshold, reading_of
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
 from llama_index_hybrid_rerank.postprocessors.cross_encoder import CrossEncoderRerank, default_model
 from llama_index_hybrid_rerank.postprocessors.diversity import DiversityFilter
@@ -36,17 +37,25 @@ class Parts:
     timeout: float | None
     on_error: Literal["raise", "degrade"] | None
 
-    def retriever(self, config: HybridConfig) -> HybridFusionRetriever:
+    def settled(self, config: HybridConfig) -> HybridConfig:
+        """`config`, with what these parts decide: the language, and how a user's reranker reads."""
         if config.language not in (None, self.language):
             raise ConfigurationError(
                 f"The config is for {config.language!r}, and the engine for {self.language!r}"
             )
+        if self.reranker is None:
+            return config.replace(language=self.language)
+        check_threshold(config, self.reranker)
+        reading = reading_of(self.reranker)
+        return config.replace(language=self.language, min_score=config.min_score, **reading)
+
+    def retriever(self, config: HybridConfig) -> HybridFusionRetriever:
         refills = config.rerank or config.diversity or config.parents
         return HybridFusionRetriever.from_index(
             self.index,
             store=self.store,
             filters=self.filters,
-            similarity_top_k=_pool_size(config) if refills else config.top_n,
+            similarity_top_k=candidate_count(config) if refills else config.top_n,
             retriever_top_k=max(config.retriever_top_k, config.top_n),
             mode=config.mode,
             retriever_weights=[1 - config.lexical_weight, config.lexical_weight],
@@ -68,8 +77,8 @@ class Parts:
         # The last stage makes the cut, so that it can refill from below.
         cut_later = config.diversity or config.parents
         settings: dict[str, Any] = {
-            "top_n": _pool_size(config) if cut_later else config.top_n,
-            "blend": config.blend,
+            "top_n": candidate_count(config) if cut_later else config.top_n,
+            **ranking_settings(config),
             "min_score": config.min_score,
         }
         if self.on_error is not None and "on_error" not in reranker.model_fields_set:
@@ -79,7 +88,7 @@ class Parts:
     def after_reranking(self, config: HybridConfig) -> list[BaseNodePostprocessor]:
         stages: list[BaseNodePostprocessor] = []
         if config.diversity:
-            top_n = _pool_size(config) if config.parents else config.top_n
+            top_n = candidate_count(config) if config.parents else config.top_n
             stages.append(DiversityFilter(top_n=top_n))
         if config.parents:
             expander = self.expander or ParentExpander(
@@ -94,11 +103,24 @@ class Parts:
 
     def _cross_encoder(self, config: HybridConfig, loaded: BaseRerank | None) -> BaseRerank:
         model = config.reranker_model or default_model(self.language)
-        wanted = (model, config.precision)
-        if isinstance(loaded, CrossEncoderRerank) and (loaded.model, loaded.precision) == wanted:
+        wanted = {"model": model, "reading": config.reading, "precision": config.precision}
+        if (
+            isinstance(loaded, CrossEncoderRerank)
+            and loaded.model_dump(include={*wanted}) == wanted
+        ):
             return loaded
-        return CrossEncoderRerank(model=model, precision=config.precision)
+        return CrossEncoderRerank(**wanted)
 
 
-def _pool_size(config: HybridConfig) -> int:
-    return max(config.pool_size, config.top_n)
+def candidate_count(config: HybridConfig) -> int:
+    """How many fused passages go on. Those past the pool make up for copies and shared parents."""
+    return max(config.pool_size, config.top_n, WHOLE_POOL if skims(config) else 0)
+
+
+def ranking_settings(config: HybridConfig) -> dict[str, Any]:
+    """The reranker's fields that say what it reads, and how its scores count."""
+    return {
+        "blend": config.blend,
+        "reranker_weight": config.reranker_weight if config.mode == ADAPTIVE else None,
+        "pool_size": config.pool_size if skims(config) else None,
+    }

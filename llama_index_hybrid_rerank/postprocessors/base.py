@@ -15,11 +15,11 @@ from llama_index.core.instrumentation.events.rerank import ReRankEndEvent, ReRan
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.schema import BaseNode, NodeWithScore, QueryBundle
 
+from llama_index_hybrid_rerank import ranking
 from llama_index_hybrid_rerank.concurrency import await_with_timeout, call_with_timeout, in_thread
 from llama_index_hybrid_rerank.errors import InputError, RerankError, invalid_options
-from llama_index_hybrid_rerank.postprocessors.blend import blended
 from llama_index_hybrid_rerank.postprocessors.run import IncompleteScoresError, Run
-from llama_index_hybrid_rerank.results import rescored
+from llama_index_hybrid_rerank.results import Candidates
 from llama_index_hybrid_rerank.tracing.stage import stage
 
 dispatcher = get_dispatcher(__name__)
@@ -47,6 +47,15 @@ class BaseRerank(BaseNodePostprocessor):
     )
     blend: float = Field(
         default=0.0, ge=0, le=1, description="The first stage's weight in the final order."
+    )
+    reranker_weight: float | None = Field(
+        default=None,
+        ge=0,
+        allow_inf_nan=False,
+        description="In place of blend, after adaptive fusion: 1 is what the model deserves.",
+    )
+    pool_size: int | None = Field(
+        default=None, ge=1, description="How many passages the model reads. The rest follow them."
     )
     timeout: float | None = Field(
         default=None, gt=0, allow_inf_nan=False, description="Seconds to wait for scores."
@@ -77,6 +86,15 @@ class BaseRerank(BaseNodePostprocessor):
     def for_blending(self, scores: Sequence[float]) -> Sequence[float]:
         """The model's scores on the scale that mixes best with the first stage's."""
         return scores
+
+    @property
+    def logit_weight(self) -> float:
+        """The strength that one of the model's logits adds after adaptive fusion."""
+        return ranking.UNMEASURED_WEIGHT
+
+    def as_logits(self, scores: Sequence[float]) -> Sequence[float]:
+        """The model's scores as log-odds that a passage is relevant."""
+        return ranking.guessed_logits(self.for_blending(scores))
 
     def _current_run(self, query: str, nodes: Sequence[BaseNode]) -> Run:
         """The run that `score` was called for, or a new one if it was called directly."""
@@ -115,26 +133,38 @@ class BaseRerank(BaseNodePostprocessor):
         if query_bundle is None:
             raise InputError(f"{self.class_name()} needs query_bundle= or query_str=")
         query = query_bundle.query_str
-        run = Run(self.class_name(), query_bundle, hits, self.timeout)
-        job = _Reranking(run, query, [hit.node for hit in hits])
+        given = Candidates(hits)
+        read = given.pool(self.pool_size)
+        run = Run(self.class_name(), query_bundle, [hits[at] for at in read], self.timeout)
+        job = _Reranking(run, query, [hit.node for hit in run.hits])
         with self._announced(job):
             with stage("rerank", run.name, query=query, before=hits) as reranking:
                 reranking.details = run.details
                 running = _running.set(job)
                 try:
                     yield job
-                    ordered, judged = self._order(hits, job.scores)
+                    scores = dict(zip(read, checked(job.scores, len(read), self), strict=True))
+                    order = ranking.reranked(given.entries, scores, self, given.text)
                 except Exception as error:
                     if self.on_error == "raise":
                         raise
                     reranking.degrade(error)
-                    ordered, judged = self._salvage(hits, error)
+                    order, scores = self._salvage(given, read, error)
                 finally:
                     _running.reset(running)
-                reranking.after = ordered
-                model_scores = {node.node_id: score for node, score in judged}
+                reranking.after = given.hits_in(order)
+                judged = {at: score for at, score in scores.items() if score is not None}
+                model_scores = {hits[at].node_id: score for at, score in judged.items()}
                 run.details.update(model_scores=model_scores, top_n=self.top_n)
-            job.result = self._threshold(query, ordered, judged)[: self.top_n]
+                if reranking.listening and judged and self.reranker_weight is not None:
+                    weight, _ = ranking.weighed(judged, self, given.text)
+                    run.details["weights"] = {"fusion": 1.0, "logit": weight}
+            if self.min_score is not None and judged:
+                with stage("threshold", "min_score", query=query, before=reranking.after) as step:
+                    order = ranking.passing(order, scores, self.min_score)
+                    step.after = given.hits_in(order)
+                    step.details["min_score"] = self.min_score
+            job.result = given.hits_in(ranking.first(order, self.top_n))
 
     @contextmanager
     def _announced(self, job: _Reranking) -> Iterator[None]:
@@ -156,40 +186,23 @@ class BaseRerank(BaseNodePostprocessor):
             callback.on_end(payload={EventPayload.NODES: job.result})
         dispatcher.event(ReRankEndEvent(nodes=list(job.result)))
 
-    def _order(
-        self, hits: list[NodeWithScore], scores: Sequence[float | None]
-    ) -> tuple[list[NodeWithScore], list[tuple[BaseNode, float]]]:
-        """The hits in their new order, and the model's score for each node it judged."""
-        if len(scores) != len(hits):
-            raise RerankError(f"{self.model_name} gave {len(scores)} scores for {len(hits)} nodes")
-        scored = [(hit, float(s)) for hit, s in zip(hits, scores, strict=True) if s is not None]
-        if not all(math.isfinite(score) for _, score in scored):
-            raise RerankError(f"{self.model_name} gave a score that is not a finite number")
-        ordered = self._blended([hit for hit, _ in scored], [score for _, score in scored])
-        return ordered, [(hit.node, score) for hit, score in scored]
-
     def _salvage(
-        self, hits: list[NodeWithScore], error: Exception
-    ) -> tuple[list[NodeWithScore], list[tuple[BaseNode, float]]]:
-        """What `_order` gives, from whatever scores a failure left."""
-        scores = error.scores if isinstance(error, IncompleteScoresError) else ()
-        judged = [(hit.node, s) for hit, s in zip(hits, scores, strict=False) if s is not None]
-        if not judged:
-            return [rescored(hit, hit.score) for hit in hits], []
-        lowest = min(0.0, *(score for _, score in judged))
-        return self._blended(hits, [lowest if s is None else s for s in scores]), judged
+        self, given: Candidates, read: Sequence[int], error: Exception
+    ) -> tuple[list[ranking.Entry], dict[int, float | None]]:
+        """An order from whatever scores a failure left, and those scores."""
+        partial = error.scores if isinstance(error, IncompleteScoresError) else ()
+        scores = dict(zip(read, partial, strict=False))
+        if not (known := [score for score in partial if score is not None]):
+            return given.entries, {}
+        filled = {at: min(0.0, *known) if score is None else score for at, score in scores.items()}
+        return ranking.reranked(given.entries, filled, self, given.text), scores
 
-    def _blended(self, hits: list[NodeWithScore], scores: list[float]) -> list[NodeWithScore]:
-        return blended(hits, self.for_blending(scores) if self.blend else scores, self.blend)
 
-    def _threshold(
-        self, query: str, hits: list[NodeWithScore], judged: list[tuple[BaseNode, float]]
-    ) -> list[NodeWithScore]:
-        """Drop what the model scored too low. What it failed to score is not "irrelevant"."""
-        if self.min_score is None or not judged:
-            return hits
-        too_low = {id(node) for node, score in judged if score < self.min_score}
-        with stage("threshold", "min_score", query=query, before=hits) as threshold:
-            threshold.after = kept = [hit for hit in hits if id(hit.node) not in too_low]
-            threshold.details["min_score"] = self.min_score
-        return kept
+def checked(scores: Sequence[float | None], count: int, reranker: BaseRerank) -> list[float | None]:
+    """A reranker's scores for `count` nodes as plain floats, if they can be ranked by."""
+    if len(scores) != count:
+        raise RerankError(f"{reranker.model_name} gave {len(scores)} scores for {count} nodes")
+    floats = [None if score is None else float(score) for score in scores]
+    if not all(score is None or math.isfinite(score) for score in floats):
+        raise RerankError(f"{reranker.model_name} gave a score that is not a finite number")
+    return floats

@@ -1,26 +1,35 @@
 """Rerank with a cross-encoder that runs on this machine."""
 
-import math
 import os
-import sys
 from collections.abc import Sequence
+from functools import partial
+from pathlib import PurePath
 from typing import Any, Literal
 
 from llama_index.core.bridge.pydantic import Field, PrivateAttr, field_validator
 from llama_index.core.schema import BaseNode, MetadataMode
 
+from llama_index_hybrid_rerank.analysis import resolve_language
+from llama_index_hybrid_rerank.analysis.excerpts import BUDGET, Focus
 from llama_index_hybrid_rerank.inference.loading import load_backend
-from llama_index_hybrid_rerank.inference.scorer import CrossEncoderScorer
+from llama_index_hybrid_rerank.inference.scorer import MAX_CHARACTERS, CrossEncoderScorer
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
+from llama_index_hybrid_rerank.ranking import UNMEASURED_WEIGHT, logit, sigmoid
+from llama_index_hybrid_rerank.results import text_of
 
 ENGLISH_MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
 MULTILINGUAL_MODEL = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
 
+# What a logit adds after adaptive fusion, by the last part of the model's name or folder.
+LOGIT_WEIGHTS = {
+    "ms-marco-MiniLM-L6-v2": 0.3,
+    "ms-marco-MiniLM-L-6-v2": 0.3,
+    "mmarco-mMiniLMv2-L12-H384-v1": 1.2,
+}
+
 
 def default_model(language: str) -> str:
     """The small cross-encoder for a language such as "en", "pt-BR" or "Portuguese"."""
-    from llama_index_hybrid_rerank.analysis import resolve_language
-
     return ENGLISH_MODEL if resolve_language(language) == "en" else MULTILINGUAL_MODEL
 
 
@@ -35,6 +44,8 @@ class CrossEncoderRerank(BaseRerank):
         model: A Hugging Face Hub name or a folder. Code that ships with a model is never run.
         revision: A branch, tag or commit of a hub model.
         precision: "exact" keeps the model's scores. "fast" gives nearly the same order sooner.
+        reading: "whole", or "focused" to score only the sentences that bear on the question,
+            so that a long passage costs no more than a short one. Whole nodes are returned.
         device: "cpu", or a torch device such as "cuda".
         max_length: Tokens of question and passage read at once. By default, the model's limit.
         max_windows: The most windows read of a passage that does not fit. 1 truncates it.
@@ -49,6 +60,7 @@ class CrossEncoderRerank(BaseRerank):
     model: str = Field(default=ENGLISH_MODEL, min_length=1, frozen=True)
     revision: str | None = Field(default=None, frozen=True)
     precision: Literal["exact", "fast"] = Field(default="exact", frozen=True)
+    reading: Literal["whole", "focused"] = Field(default="whole", frozen=True)
     device: str = Field(default="cpu", frozen=True)
     max_length: int | None = Field(default=None, ge=32, frozen=True)
     max_windows: int = Field(default=32, ge=1, frozen=True)
@@ -86,23 +98,34 @@ class CrossEncoderRerank(BaseRerank):
         return self._scorer.backend.name
 
     def score(self, query: str, nodes: Sequence[BaseNode]) -> list[float]:
-        return [_sigmoid(logit) for logit in self.logits(query, nodes)]
+        return [sigmoid(value) for value in self.logits(query, nodes)]
 
     def for_blending(self, scores: Sequence[float]) -> list[float]:
         """Logits: the sigmoid presses most scores against 0 or 1, where they would not count."""
-        return [_logit(score) for score in scores]
+        return [logit(score) for score in scores]
+
+    def as_logits(self, scores: Sequence[float]) -> list[float]:
+        return self.for_blending(scores)
+
+    @property
+    def logit_weight(self) -> float:
+        return LOGIT_WEIGHTS.get(PurePath(self.model).name, UNMEASURED_WEIGHT)
 
     def logits(self, query: str, nodes: Sequence[BaseNode]) -> list[float]:
         """The model's raw output for each node's text and embedded metadata."""
         passages = [node.get_content(metadata_mode=MetadataMode.EMBED) for node in nodes]
+        if self.reading == "focused":
+            focus = Focus(query[:MAX_CHARACTERS])
+            passages = list(map(partial(_focused, focus), passages, map(text_of, nodes)))
         return self._scorer.logits(query, passages, timeout=self.timeout)
 
 
-def _sigmoid(logit: float) -> float:
-    odds = math.exp(-abs(logit))  # never overflows
-    return (1 if logit >= 0 else odds) / (1 + odds)
-
-
-def _logit(score: float) -> float:
-    score = min(max(score, sys.float_info.epsilon), 1 - sys.float_info.epsilon)
-    return math.log(score / (1 - score))
+def _focused(focus: Focus, passage: str, text: str) -> str:
+    """Metadata has a budget of its own, so that it cannot crowd out the text."""
+    passage, text = passage.rstrip(), text.rstrip()
+    if not passage.endswith(text):  # the node has a template of its own
+        return focus.excerpt(passage[:MAX_CHARACTERS])
+    heading = passage.removesuffix(text)[:MAX_CHARACTERS]
+    if len(heading) > BUDGET // 2:
+        heading = focus.excerpt(heading.replace("\n", "\n\n"), BUDGET // 4) + "\n\n"
+    return heading + focus.excerpt(text[:MAX_CHARACTERS])

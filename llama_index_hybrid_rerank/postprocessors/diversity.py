@@ -1,27 +1,28 @@
-"""Drop near copies, so that the passages below them reach the LLM."""
+"""Drop copies, so that the passages below them reach the LLM."""
 
 from collections import defaultdict
-from itertools import islice
 from typing import Any
 
 from llama_index.core.bridge.pydantic import ConfigDict, Field, ValidationError
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
-from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle
+from llama_index.core.schema import NodeWithScore, QueryBundle
 
 from llama_index_hybrid_rerank.errors import invalid_options
 from llama_index_hybrid_rerank.postprocessors.near_copies import SeenPassages
+from llama_index_hybrid_rerank.ranking import first
 from llama_index_hybrid_rerank.results import pin_count, rescored
 from llama_index_hybrid_rerank.tracing.stage import stage
 
 
 class DiversityFilter(BaseNodePostprocessor):
-    """Keeps the first of each group of near copies, in order and with its score. Needs no model.
+    """Keeps the first of each group of copies, in order and with its score. Needs no model.
 
-    Passages that differ in a number, a code, a name or a negation are never copies.
+    A copy has only sentences of an earlier passage, and the same metadata as the LLM sees it,
+    a file's name and dates aside. Passages that differ in one word are both kept.
 
     Args:
         top_n: How many distinct passages to return. By default, all of them.
-        threshold: The share of words and word pairs that copies have in common.
+        threshold: How much of the earlier passage a copy must repeat.
 
     Example:
         >>> stages = [CrossEncoderRerank(top_n=20), DiversityFilter(top_n=5)]
@@ -48,12 +49,12 @@ class DiversityFilter(BaseNodePostprocessor):
     ) -> list[NodeWithScore]:
         query = query_bundle.query_str if query_bundle else ""
         # Equal texts can hold different codes in their metadata, which their pins then show.
-        seen: dict[int, SeenPassages] = defaultdict(lambda: SeenPassages(self.threshold))
+        seen: dict[int, SeenPassages] = defaultdict(lambda: SeenPassages(self.threshold, query))
         with stage("diversity", self.class_name(), query=query, before=nodes) as filtering:
             distinct = (
                 rescored(hit, hit.score)
                 for hit in nodes
-                if seen[pin_count(hit)].add_if_new(hit.node.get_content(MetadataMode.NONE))
+                if seen[pin_count(hit)].add_if_new(hit.node)
             )
-            filtering.after = kept = list(islice(distinct, self.top_n))
+            filtering.after = kept = first(distinct, self.top_n, pin_count)
         return kept

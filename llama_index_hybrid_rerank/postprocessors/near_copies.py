@@ -1,124 +1,97 @@
-"""Tell whether a passage only repeats an earlier one."""
+"""Tell whether a passage surely says nothing that an earlier one has not said.
+
+Any word can turn a meaning round, and so can a comma or an accent ("Não, pode"; "avô", "avó").
+So nothing here measures likeness: a copy has the same sentences, only laid out otherwise.
+"""
 
 import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import groupby, pairwise
+from itertools import pairwise
 
-from llama_index_hybrid_rerank.analysis import detect_language
-from llama_index_hybrid_rerank.analysis.characters import normalize, strip_accents
-from llama_index_hybrid_rerank.postprocessors import decisive_words
+from llama_index.core.schema import BaseNode
 
-# A sentence of its own may be the answer, however long the text it was added to.
-_NEW_SENTENCE_WORDS = 10
-_LONGEST_CACHED = 10_000  # characters
-_LANGUAGE_SAMPLE = 500
+from llama_index_hybrid_rerank.analysis import Analyzer
+from llama_index_hybrid_rerank.analysis.sentences import sentence_ends
+from llama_index_hybrid_rerank.results import text_of
 
-_UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
-_PUNCTUATION = r"""()\[\]{}"“”«»„*`|;!?¿¡—。、।"""
-_JOINERS = r".,:'’\-–/"  # part of a word only between its characters, or as a number's sign
-_LETTERS = rf"[^\s{_UNSPACED}{_PUNCTUATION}{_JOINERS}]+"
-_TOKEN = re.compile(
-    rf"((?:[-.](?=\d))?{_LETTERS}(?:[{_JOINERS}]{_LETTERS})*|[{_UNSPACED}])|([.!?:;,。।])"
+_EMPHASIS = re.compile(r"(?<![\w*])(\*{1,3})(?=\w)([^*]{1,500})(?<=\S)\1(?![\w*])")
+_INVISIBLE = re.compile("[\u00ad\u200b\ufeff]")
+_FULL_STOPS = ".!。।！ "
+
+# What file readers record. It differs between two saves of one file.
+_FILE_FACTS = frozenset(
+    {"file_type", "file_size", "creation_date", "last_modified_date", "last_accessed_date"}
 )
-_FIGURE = re.compile(r"[\d%$€£¥<>=≤≥@]|\w[_+#]")
+_FILE_NAME_KEY = re.compile(r"file[_ ]?(?:name|path)", re.IGNORECASE)
+_MAYBE_FILE_NAME_KEY = re.compile(r"file|path|source", re.IGNORECASE)
+_EXTENSION = re.compile(r"\.[A-Za-z][A-Za-z0-9]{1,3}\Z")
+_WORDS = Analyzer("und")
 
 
 @dataclass(frozen=True)
 class _Passage:
-    words: list[str]
-    features: frozenset[str]  # its words and its pairs of neighbouring words
-    names: frozenset[str]  # capitalised within a sentence, or in capitals
-    facts: tuple[str, ...]  # numbers, codes and negations in order, each with what it bears on
+    text: str
+    sentences: list[str]  # in capitals, and without their full stops
+
+    @classmethod
+    def read(cls, text: str) -> "_Passage":
+        text = " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
+        text = (_EMPHASIS.sub(r"\2", text) if "*" in text else text).rstrip(_FULL_STOPS)
+        upper = text.upper()
+        ends = [0, *sentence_ends(upper, 0, len(upper), "und"), len(upper)]
+        return cls(text, [upper[a:b].lstrip().rstrip(_FULL_STOPS) for a, b in pairwise(ends)])
+
+    @property
+    def case_matters(self) -> bool:
+        """It tells 5 mW from 5 MW, unless the whole passage was put in one case."""
+        return not (self.text.isupper() or self.text.islower() or self.text.istitle())
 
 
 class SeenPassages:
-    """The distinct passages so far, indexed so that a new one meets only its likely copies."""
+    """The distinct passages so far, indexed by sentence so that a new one meets few of them."""
 
-    def __init__(self, threshold: float) -> None:
+    def __init__(self, threshold: float, question: str) -> None:
         self._threshold = threshold
-        self._passages: list[_Passage] = []
-        self._holders: dict[tuple[str, ...], dict[str, list[int]]] = defaultdict(dict)
+        self._question = question
+        self._holders: dict[Hashable, list[tuple[_Passage, int]]] = defaultdict(list)
 
-    def add_if_new(self, text: str) -> bool:
-        """Remember `text` and return True, unless it is a near copy of a passage seen before."""
-        passage = _read_cached(text) if len(text) <= _LONGEST_CACHED else _read(text)
-        holders = self._holders[passage.facts]
-        # A copy lacks only so many features, so it holds one of any list that is longer.
-        may_lack = int(len(passage.features) * (1 - self._threshold) + 1e-9)
-        rarest = sorted((holders.get(feature, ()) for feature in passage.features), key=len)
-        likely = {number for numbers in rarest[: may_lack + 1] for number in numbers}
-        if any(self._repeats(passage, self._passages[number]) for number in likely):
+    def add_if_new(self, node: BaseNode) -> bool:
+        """Remember `node` and return True, unless it is a copy of one seen before."""
+        new, labels = _Passage.read(text_of(node)), self._labels(node)
+        if not new.text:
+            return True
+        if any(self._repeats(new, *held) for held in self._holders[labels, new.sentences[0]]):
             return False
-        for feature in passage.features:
-            holders.setdefault(feature, []).append(len(self._passages))
-        self._passages.append(passage)
+        for place, sentence in enumerate(new.sentences):
+            self._holders[labels, sentence].append((new, place))
         return True
 
-    def _repeats(self, new: _Passage, old: _Passage) -> bool:
-        if new.names - old.names and old.names - new.names:
-            return False
-        shared = len(new.features & old.features)
+    def _repeats(self, new: _Passage, old: _Passage, start: int) -> bool:
         return (
-            shared / max(len(new.features), len(old.features)) >= self._threshold
-            and not _negates(new, old)
-            and not _negates(old, new)
-            and not _adds_a_sentence(new, old)
+            len(new.text) >= self._threshold * len(old.text)
+            and old.sentences[start : start + len(new.sentences)] == new.sentences
+            and (new.text in old.text or not (new.case_matters and old.case_matters))
         )
 
+    def _labels(self, node: BaseNode) -> Hashable:
+        """The metadata that the LLM sees. Of a file's name, only what the question mentions."""
+        labels: set[tuple[str, str]] = set()
+        for key, value in node.metadata.items():
+            if key in node.excluded_llm_metadata_keys or key in _FILE_FACTS:
+                continue
+            if _names_a_file(key, text := str(value)):
+                mentioned = set(_WORDS(text)).intersection(_WORDS(self._question))
+                labels.update((key, word) for word in mentioned)
+            else:
+                labels.add((key, text))
+        return frozenset(labels)
 
-def _negates(one: _Passage, other: _Passage) -> bool:
-    """Whether `one` says "invalid" where `other` says "valid"."""
-    replaced = other.features - one.features
-    replaced_words = {word for feature in replaced for word in feature.split()}
-    return any(
-        word.startswith(prefix) and len(stem := word[len(prefix) :]) > 3 and stem in replaced_words
-        for word in one.features - other.features
-        for prefix in decisive_words.NEGATING_PREFIXES
+
+def _names_a_file(key: str, value: str) -> bool:
+    return bool(
+        _FILE_NAME_KEY.fullmatch(key)
+        or (_MAYBE_FILE_NAME_KEY.fullmatch(key) and _EXTENSION.search(value))
     )
-
-
-def _adds_a_sentence(new: _Passage, old: _Passage) -> bool:
-    runs = groupby(pair in old.features for pair in _pairs(new.words))
-    return any(not known and len(list(run)) >= _NEW_SENTENCE_WORDS for known, run in runs)
-
-
-def _pairs(words: Iterable[str]) -> Iterator[str]:
-    return map(" ".join, pairwise(words))
-
-
-def _read(text: str) -> _Passage:
-    plain = strip_accents(normalize(text))
-    clauses: list[list[str]] = [[]]
-    names = set()
-    opens_sentence = True
-    for word, mark in _TOKEN.findall(plain):
-        if mark:
-            clauses.append([])
-            opens_sentence = mark != ","
-            continue
-        if (cased := word[1:] if opens_sentence else word) != cased.lower():
-            names.add(word.casefold())
-        clauses[-1].append(word.casefold())
-        opens_sentence = False
-    words = [word for clause in clauses for word in clause]
-    ignored = decisive_words.PORTUGUESE_CONTRACTIONS.intersection(words)
-    if ignored and detect_language(text[:_LANGUAGE_SAMPLE]) != "pt":
-        ignored = frozenset()
-    facts = tuple(fact for clause in clauses for fact in _facts(clause, ignored))
-    return _Passage(words, frozenset([*words, *_pairs(words)]), frozenset(names), facts)
-
-
-_read_cached = lru_cache(maxsize=256)(_read)
-
-
-def _facts(clause: list[str], ignored: frozenset[str]) -> Iterator[str]:
-    for at, word in enumerate(clause):
-        if word in ignored:
-            continue
-        if word in decisive_words.NEGATIONS or word.endswith("n't"):
-            yield " ".join(clause[max(at - 1, 0) : at + 2])
-        elif word.partition("-")[0] in decisive_words.NUMBERS or _FIGURE.search(word):
-            yield " ".join(clause[at : at + 2])  # with its unit

@@ -21,6 +21,8 @@ from llama_index_hybrid_rerank.blocking import (
 from llama_index_hybrid_rerank.concurrency import in_thread
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.fusion import checked_weights
+from llama_index_hybrid_rerank.fusion.adaptive import JUDGED_HITS, lexical_trust
+from llama_index_hybrid_rerank.results import text_of
 from llama_index_hybrid_rerank.retrievers.bm25 import BM25Retriever
 from llama_index_hybrid_rerank.retrievers.dense import DenseRetriever
 from llama_index_hybrid_rerank.retrievers.fan_out import Service
@@ -50,6 +52,19 @@ class Branch:
         if isinstance(self.retriever, BM25Retriever):
             return query.query_str
         return query.query_str, tuple(query.embedding_strs)
+
+    def trust(self, question: str, hits: Hits) -> float:
+        """What adaptive fusion multiplies the weight by. Only BM25's hits tell how it fared."""
+        if not isinstance(self.retriever, BM25Retriever):
+            return 1.0
+        store = self.retriever.store
+        best = [(set(store.node_terms(hit.node)), text_of(hit.node)) for hit in hits[:JUDGED_HITS]]
+        return lexical_trust(set(store.analyzer(question)), best)
+
+    def is_exhausted(self, hits: Hits) -> bool:
+        """Whether all that `hits` lacks is known to score 0."""
+        retriever = self.retriever
+        return isinstance(retriever, BM25Retriever) and len(hits) < retriever.similarity_top_k
 
     def calls(
         self, query: QueryBundle

@@ -18,7 +18,7 @@ from llama_index.core.vector_stores.types import MetadataFilters
 from llama_index_hybrid_rerank.errors import ConfigurationError, FilterError
 from llama_index_hybrid_rerank.expansion.base import Rewriter
 from llama_index_hybrid_rerank.expansion.rewriters import MultiQuery
-from llama_index_hybrid_rerank.fusion import checked_mode, checked_rrf_k
+from llama_index_hybrid_rerank.fusion import ADAPTIVE, checked_mode, checked_rrf_k
 from llama_index_hybrid_rerank.results import pin_count
 from llama_index_hybrid_rerank.retrievers import fusion_options as options
 from llama_index_hybrid_rerank.retrievers.bm25 import BM25Retriever
@@ -43,12 +43,13 @@ class HybridFusionRetriever(QueryFusionRetriever):
 
     Args:
         retrievers: Each searches to its own depth, and gives its hits best first.
-        mode: "reciprocal_rerank" (RRF), "relative_score" (min-max), "dist_based_score" or "simple".
+        mode: "reciprocal_rerank" (RRF), "relative_score" (min-max), "dist_based_score", "simple",
+            or "adaptive", which trusts each list as far as the question warrants.
         rrf_k: RRF scores a hit weight / (rrf_k + rank), with ranks from 1.
         retriever_weights: One for each retriever; 1 unless given. At 0 it is not searched.
         similarity_top_k: How many hits are returned.
         key: A function from a node to its identity. Unset: its id.
-        exact_identifiers: Keep the nodes that hold a rare identifier of the question ahead of all
+        exact_identifiers: Keep the nodes that hold a rare code of the question ahead of the
             others. It needs a `BM25Retriever` among the retrievers.
         num_queries: Above 1, short for adding `MultiQuery(num_queries=...)` to `expansions`.
         query_gen_prompt: The prompt of that `MultiQuery`.
@@ -64,6 +65,8 @@ class HybridFusionRetriever(QueryFusionRetriever):
         retriever = HybridFusionRetriever.from_index(index, language="pt", similarity_top_k=10)
         hits = retriever.retrieve("Como trocar o filtro da ZX-450B?")
     """
+
+    mode: FUSION_MODES | str  # type: ignore[assignment]
 
     def __init__(
         self,
@@ -93,7 +96,7 @@ class HybridFusionRetriever(QueryFusionRetriever):
             raise ConfigurationError(f'on_error must be "raise" or "degrade", not {on_error!r}')
         if key is not None and not callable(key):
             raise ConfigurationError(f"key must be a function of a node, not {key!r}")
-        self.mode = FUSION_MODES(checked_mode(mode))
+        self.mode = ADAPTIVE if checked_mode(mode) == ADAPTIVE else FUSION_MODES(checked_mode(mode))
         self.rrf_k = checked_rrf_k(rrf_k)
         self.similarity_top_k = options.checked_count("similarity_top_k", similarity_top_k)
         self.original_query_weight = options.checked_positive(
@@ -205,7 +208,8 @@ class HybridFusionRetriever(QueryFusionRetriever):
             merged = merge_hits(
                 [ranking.hits for ranking in rankings],
                 mode=self.mode,
-                weights=[ranking.weight for ranking in rankings],
+                weights=[ranking.query_weight * ranking.branch.weight for ranking in rankings],
+                traits=request.traits(rankings) if self.mode == ADAPTIVE else None,
                 rrf_k=self.rrf_k,
                 top_k=self.similarity_top_k,
                 pinned=request.pinned(),
@@ -213,6 +217,8 @@ class HybridFusionRetriever(QueryFusionRetriever):
             )
             fusing.after = merged.hits
             if fusing.listening:
+                names = (ranking.name for ranking in rankings)
+                fusing.details["weights"] = dict(zip(names, merged.weights, strict=True))
                 fusing.details["shares"] = {
                     node_id: {rankings[position].name: share for position, share in shares.items()}
                     for node_id, shares in merged.shares.items()

@@ -1,12 +1,15 @@
-"""Find the nodes that hold a question's rare identifiers."""
+"""Find the nodes that hold a question's rare codes."""
 
-import re
 from collections.abc import Sequence
 from typing import TypeGuard
 
+import regex
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import BaseNode, IndexNode, NodeWithScore
 
+from llama_index_hybrid_rerank.analysis import Analyzer
+from llama_index_hybrid_rerank.analysis.characters import normalize
+from llama_index_hybrid_rerank.analysis.ngrams import UNSPACED
 from llama_index_hybrid_rerank.blocking import overrides
 from llama_index_hybrid_rerank.results import PinnedNode
 from llama_index_hybrid_rerank.retrievers.bm25 import BM25Retriever
@@ -16,8 +19,21 @@ from llama_index_hybrid_rerank.stores.text import check_query
 MAX_HOLDERS = 10
 # Each costs a search, and a pasted log can hold thousands.
 MAX_IDENTIFIERS = 32
-# miRNAs, vCPUs, eSIMs: written like a name in a program, but a plural is a kind of thing.
-_PLURAL = re.compile(r"(?<![\w.@/-])[^\W\d_]*[A-Z]{2}s(?![\w(@/-]|\.\w)")
+# Q3, macOS, PayPal and Node.js are spelled much like codes, and name what a passage merely
+# mentions. BM25 still rewards them; to be put first, a word needs one of these marks.
+_CODE = regex.compile(
+    r"""
+      \d\D*+\d | \w[-/.]\d | \d[-/]\w                # two digits, or one at a joint: E42, NR-5
+    | \w[_@]\w | \w\(\)                              # ERR_DENIED, ana@acme.com, getURLs()
+    | \w\.\w++\.\w | (?<![\w.])\p{Ll}++\.\p{L}{2}    # java.lang.Long, config.yaml
+    | \w\.\p{L}\p{Ll}++\p{Lu}                        # Console.WriteLine
+    | (?<!\w)\p{Ll}{2,}+\p{Lu}\p{Ll}                 # useState
+    | \p{Ll}\p{Lu}\p{Ll}++\p{Lu}\p{Ll}               # InvalidUserName
+    | \p{L}(?:Error|Exception|Warning)\b             # KeyError
+    """,
+    regex.VERBOSE,
+)
+_WORD = regex.compile(rf"[^\s{UNSPACED}]+")
 
 
 def can_look_up(retriever: BaseRetriever) -> TypeGuard[BM25Retriever]:
@@ -28,17 +44,16 @@ def can_look_up(retriever: BaseRetriever) -> TypeGuard[BM25Retriever]:
 
 
 def exact_matches(retrievers: Sequence[BM25Retriever], question: str) -> list[NodeWithScore]:
-    """The holders of the question's rare identifiers, pinned by how many of them each holds.
+    """The holders of the question's rare codes, pinned by how many of them each holds.
 
     Rarity is judged among the nodes that each retriever's filters let through.
     """
-    question = _PLURAL.sub(" ", check_query(question))
+    check_query(question)
     nodes: dict[str, BaseNode] = {}
     held: dict[str, set[str]] = {}
     for retriever in retrievers:
         store = retriever.store
-        identifiers = dict.fromkeys(store.analyzer.identifiers(question))
-        for term in list(identifiers)[:MAX_IDENTIFIERS]:
+        for term in _codes(store.analyzer, question)[:MAX_IDENTIFIERS]:
             holders = store.search_terms([term], top_k=MAX_HOLDERS + 1, filters=retriever.filters)
             if len(holders) <= MAX_HOLDERS:
                 for hit in holders:
@@ -47,6 +62,13 @@ def exact_matches(retrievers: Sequence[BM25Retriever], question: str) -> list[No
                     nodes.setdefault(hit.node_id, hit.node)
                     held.setdefault(hit.node_id, set()).add(term)
     return [PinnedNode(node=nodes[key], exact_matches=len(terms)) for key, terms in held.items()]
+
+
+def _codes(analyzer: Analyzer, question: str) -> list[str]:
+    """The terms of those identifiers that are codes, and not names."""
+    words = _WORD.findall(normalize(question))
+    marked = set(analyzer.identifiers(" ".join(filter(_CODE.search, words))))
+    return [term for term in analyzer.identifiers(question) if term in marked]
 
 
 def _leads_elsewhere(node: BaseNode, retriever: BaseRetriever) -> bool:

@@ -1,22 +1,24 @@
-"""Fuse lists of hits: `fusion.fuse` with nodes, and exact identifier matches kept ahead."""
+"""Fuse lists of hits: nodes to the keys that `ranking` orders, and its entries back to nodes."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import repeat
 from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
-from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore
+from llama_index.core.schema import BaseNode, NodeWithScore
 
-from llama_index_hybrid_rerank.fusion import Fused, fuse
-from llama_index_hybrid_rerank.results import PinnedNode, pin_count, ranked
+from llama_index_hybrid_rerank import ranking
+from llama_index_hybrid_rerank.results import pin_count, scored_hit, text_of
 
 NodeKey: TypeAlias = Callable[[BaseNode], Hashable]
 
 
 class Merged(NamedTuple):
-    """The hits, best first, and for each node id what each list, by position, gave it."""
+    """The hits, best first; by node id, what each list gave it; and each list's weight."""
 
     hits: list[NodeWithScore]
-    shares: dict[str, dict[int, float]]
+    shares: dict[str, Mapping[int, float]]
+    weights: list[float]
 
 
 def merge_hits(
@@ -24,6 +26,7 @@ def merge_hits(
     *,
     mode: str,
     weights: Sequence[float] | None = None,
+    traits: Sequence[ranking.Traits] | None = None,
     rrf_k: float = 60,
     top_k: int | None = None,
     pinned: Sequence[NodeWithScore] = (),
@@ -35,39 +38,32 @@ def merge_hits(
     """
     identify = _identity(key)
     keyed = [[(identify(hit.node), hit.score) for hit in hits] for hits in lists]
+    searches = list(
+        map(ranking.Search, keyed, weights or repeat(1.0), traits or repeat(ranking.Traits()))
+    )
+    # Under a key function a node of another id may share the key, but not the code.
+    holders: dict[str, list[tuple[int, BaseNode]]] = {}
     pins: dict[str, int] = {}
     for hit in pinned:
         name = identify(hit.node)
+        holders.setdefault(name, []).append((-pin_count(hit), hit.node))
         pins[name] = max(pins.get(name, 0), pin_count(hit))
-    fused = fuse(keyed, mode=mode, weights=weights, rrf_k=rrf_k, top_k=top_k, keep=pins)
-    if pins:
-        unlisted = sorted(pins.keys() - {item.key for item in fused})
-        lowest = min(0.0, fused[-1].score) if fused else 0.0
-        fused += [Fused(name, lowest, {}) for name in unlisted]
-        fused.sort(key=lambda item: -pins.get(item.key, 0))
-    fused = fused[:top_k]
+    entries = ranking.fused(searches, pins, mode=mode, rrf_k=rrf_k, depth=top_k)
+    entries = ranking.first(entries, top_k)
 
-    copies: dict[str, list[tuple[int, BaseNode]]] = {item.key: [] for item in fused}
-    for position, (hits, names) in enumerate(zip(lists, keyed, strict=True)):
-        if weights is None or weights[position]:
-            for place, (name, _) in enumerate(names):
+    copies: dict[str, list[tuple[int, BaseNode]]] = {entry.key: [] for entry in entries}
+    for hits, search in zip(lists, searches, strict=True):
+        if search.weight:
+            for place, (name, _) in enumerate(search.scores):
                 if name in copies:
                     copies[name].append((place, hits[place].node))
-    # Under a key function a node of another id may share the key, but not the identifier.
-    holders: dict[str, list[tuple[int, BaseNode]]] = {}
-    for hit in pinned:
-        holders.setdefault(identify(hit.node), []).append((-pin_count(hit), hit.node))
 
-    merged = []
-    for item in fused:
-        node = _survivor(holders.get(item.key) or copies[item.key])
-        merged.append(
-            PinnedNode(node=node, score=item.score, exact_matches=pins[item.key])
-            if item.key in pins
-            else NodeWithScore(node=node, score=item.score)
-        )
-    shares = {hit.node.node_id: item.shares for hit, item in zip(merged, fused, strict=True)}
-    return Merged(ranked(merged, [item.score for item in fused]) if pins else merged, shares)
+    nodes = [_survivor(holders.get(entry.key) or copies[entry.key]) for entry in entries]
+    return Merged(
+        list(map(scored_hit, nodes, entries)),
+        {node.node_id: entry.shares for node, entry in zip(nodes, entries, strict=True)},
+        ranking.search_weights(searches, mode),
+    )
 
 
 def _identity(key: NodeKey | None) -> Callable[[BaseNode], str]:
@@ -86,7 +82,7 @@ def _survivor(copies: list[tuple[int, BaseNode]]) -> BaseNode:
 def _content(node: BaseNode) -> tuple[str, ...]:
     return (
         node.node_id,
-        node.get_content(MetadataMode.NONE),
+        text_of(node),
         repr(node.metadata),
         repr(node.relationships),
         repr(node.excluded_llm_metadata_keys),

@@ -12,6 +12,7 @@ from llama_index.core.schema import QueryBundle
 from llama_index_hybrid_rerank.blocking import llm_blocks, on_own_loop
 from llama_index_hybrid_rerank.errors import HybridRerankError
 from llama_index_hybrid_rerank.expansion.base import Rewriter
+from llama_index_hybrid_rerank.ranking import Traits
 from llama_index_hybrid_rerank.results import pin_count
 from llama_index_hybrid_rerank.retrievers.branch import Branch, Hits
 from llama_index_hybrid_rerank.retrievers.fan_out import Service, Task
@@ -27,7 +28,8 @@ class Ranking:
 
     name: str
     hits: Hits
-    weight: float
+    query_weight: float
+    branch: Branch
 
 
 class Request:
@@ -102,10 +104,19 @@ class Request:
                     errors.append(outcome)
                 elif outcome is not None:
                     name = branch.service.name + suffix
-                    rankings.append(Ranking(name, outcome, weight * branch.weight))
+                    rankings.append(Ranking(name, outcome, weight, branch))
         if errors and not rankings:
             raise errors[0]
         return rankings
+
+    def traits(self, rankings: Sequence[Ranking]) -> list[Traits]:
+        """For adaptive fusion. Trust is earned on the question, and holds for its rewrites too."""
+        trust = dict.fromkeys(self._branches, 1.0)
+        for branch in self._branches:
+            hits = self._results[branch, branch.signature(self.question)]
+            if isinstance(hits, list):
+                trust[branch] = branch.trust(self.question.query_str, hits)
+        return [Traits(trust[one.branch], one.branch.is_exhausted(one.hits)) for one in rankings]
 
     def pinned(self) -> Hits:
         """Our own exact matches, and those of nested fusions for the question as it was asked."""

@@ -28,6 +28,8 @@ def outcome(query: QueryTrace) -> str:
 def notes(stage: StageEvent) -> list[str]:
     """What a stage has to say beside its list."""
     said = [f"rewrite: {text}" for text in stage.details.get("rewrites", ())]
+    if weights := stage.details.get("weights"):
+        said.append(f"weights: {', '.join(f'{name} {one:.2f}' for name, one in weights.items())}")
     if stage.kind != "cut" and stage.dropped_ids and not stage.error:
         verb = "replaced" if stage.kind == "parents" else "dropped"
         said.append(f"{verb} {_some(stage.dropped_ids)}")

@@ -1,14 +1,17 @@
+import re
+
 import numpy as np
 import pytest
+from llama_index.core import VectorStoreIndex
 
-from llama_index_hybrid_rerank import HybridConfig, hybrid_query_engine
+from llama_index_hybrid_rerank import CrossEncoderRerank, HybridConfig, hybrid_query_engine
 from llama_index_hybrid_rerank.errors import (
     ConfigurationError,
     HybridRerankError,
     InputError,
     RerankError,
 )
-from llama_index_hybrid_rerank.evaluation import calibrate_threshold, evaluate, tune
+from llama_index_hybrid_rerank.evaluation import GoldenSet, calibrate_threshold, evaluate, tune
 from llama_index_hybrid_rerank.evaluation.labels.judge import Judge
 from llama_index_hybrid_rerank.evaluation.metrics import Metric
 from llama_index_hybrid_rerank.evaluation.tuning.grid import Candidate, Fusion
@@ -16,13 +19,13 @@ from llama_index_hybrid_rerank.evaluation.tuning.recording import Recording
 from llama_index_hybrid_rerank.evaluation.tuning.sweep import Sweep
 from llama_index_hybrid_rerank.evaluation.tuning.tuner import choose
 from tests.evaluation.support import Canned, OverlapRerank
-from tests.helpers import ScriptedLLM
+from tests.helpers import HashEmbedding, ScriptedLLM, node
 
 
 def test_a_real_gain_is_adopted_and_the_saved_config_delivers_it(collection, tmp_path):
     index, golden = collection
     harmful = OverlapRerank(sign=-1)
-    engine = hybrid_query_engine(index, reranker=harmful, top_n=10)
+    engine = hybrid_query_engine(index, reranker=harmful, top_n=10, blend=0.0)
     tuning = tune(engine, golden)
     assert tuning.improved
     assert tuning.gain.low > 0
@@ -60,6 +63,43 @@ def test_without_a_reranker_only_fusion_is_tuned(collection):
     assert tuning.changes.keys() <= {"mode", "lexical_weight", "rrf_k"}
 
 
+class ByNumber(HashEmbedding):
+    """Knows which passage answers: it reads only the words "topicN" and "subjectN"."""
+
+    def _get_text_embedding(self, text):
+        number = int(re.search(r"(?:topic|subject)(\d+)", text)[1])
+        return [1 + 0.01 * (place == number) + 0.001 * (place * number % 7) for place in range(64)]
+
+
+def test_it_finds_dense_search_alone_where_that_is_best():
+    answers = [node(f"n{n}", f"subject{n}") for n in range(20)]
+    decoys = [node(f"d{n}", f"subject{40 + n} about ZX-{700 + n}B") for n in range(20)]
+    index = VectorStoreIndex([*answers, *decoys], embed_model=ByNumber())
+    golden = GoldenSet.from_records(
+        {"query": f"about ZX-{700 + n}B topic{n}", "doc_id": f"n{n}"} for n in range(20)
+    )
+    tuning = tune(index, golden, reranker=OverlapRerank())
+    config = tuning.config
+    assert (config.lexical_weight, config.rerank, config.exact_identifiers) == (0, False, False)
+    assert tuning.untuned["ndcg@10"] < 0.7
+    assert evaluate(hybrid_query_engine(index, config=config), golden)["ndcg@10"] == 1
+
+
+@pytest.mark.models
+def test_fitted_settings_keep_the_engines_way_of_reading(collection, tmp_path):
+    index, golden = collection[0], collection[1].sample(6)
+    engine = hybrid_query_engine(index)
+    fixed = Candidate(Fusion("relative_score", 0.7, 60), 20, 0.5).applied_to(engine.config)
+    calibrate_threshold(engine, golden).save(tmp_path / "c.json")
+    calibrated = HybridConfig.load(tmp_path / "c.json")
+    for config in (fixed, calibrated):
+        reranker = engine.with_config(config).reranker
+        assert (reranker.reading, reranker.precision) == ("focused", "fast")
+    assert calibrated.pool_size == engine.config.pool_size
+    with pytest.raises(ConfigurationError, match="reading='focused'"):
+        hybrid_query_engine(index, config=calibrated, reranker=CrossEncoderRerank())
+
+
 class Choosy(OverlapRerank):
     def score(self, query, nodes):
         return [None if value < 0.25 else value for value in super().score(query, nodes)]
@@ -72,15 +112,15 @@ class Choosy(OverlapRerank):
     "options",
     [
         {"reranker": OverlapRerank()},
+        pytest.param({"pool_size": 10}, marks=pytest.mark.models),
         {"reranker": Choosy(), "min_score": 0.5, "exact_identifiers": False},
         {"reranker": OverlapRerank(), "num_queries": 2, "llm": ScriptedLLM(replies=["ZX-401B?"])},
     ],
 )
 def test_the_sweep_and_the_replay_equal_the_real_pipeline(collection, options):
     index, golden = collection[0], collection[1].sample(8)
-    engine = hybrid_query_engine(index, top_n=10, diversity=False, **options)
-    both_sides = engine.with_config(engine.config.replace(lexical_weight=0.5)).retriever
-    recordings = [Recording(question, both_sides) for question in golden]
+    engine = hybrid_query_engine(index, top_n=10, **options)
+    recordings = [Recording(question, engine.retriever) for question in golden]
     sweep = Sweep(recordings, engine.config, 10, 50)
     scores = sweep.run(engine.reranker, Judge(golden, None), Metric.parse("ndcg@10"), False)
     for row in range(0, len(sweep.candidates), 17):

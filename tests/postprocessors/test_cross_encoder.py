@@ -67,6 +67,34 @@ def test_an_answer_deep_in_a_long_chunk_ranks_first(reranker, before, after):
 
 
 @pytest.mark.models
+@pytest.mark.parametrize("model", list(TEXTS), ids=["en", "pt"])
+@pytest.mark.parametrize(("before", "after"), [(0, 26), (6, 3), (26, 0), (25, 8), (400, 300)])
+def test_focused_reading_finds_it_too_and_returns_it_whole(model, before, after):
+    question, answer, topic, other = TEXTS[model].values()
+    text = f"{other * before}{answer} {other * after}"
+    given = hits(node("topic", topic), node("long", text, notes=other * 5, file_path="/a/b.txt"))
+    focused = CrossEncoderRerank(model=model, reading="focused", precision="fast")
+    best, _ = focused.postprocess_nodes(given, query_str=question)
+    assert best.text == text
+
+
+@pytest.mark.models
+def test_focused_reading_scores_a_short_passage_as_whole_reading_does(english):
+    nodes = [node("a", ANSWER, title="Manual"), node("b", ""), node("c", "", title="Pump")]
+    focused = pickle.loads(pickle.dumps(CrossEncoderRerank(reading="focused")))
+    assert focused.reading == "focused"
+    assert focused.score(QUESTION, nodes) == english.score(QUESTION, nodes)
+
+
+@pytest.mark.models
+def test_focused_reading_sees_a_title():
+    text = OTHER * 30 + "It lasts 24 months. " + OTHER * 5
+    nodes = [node(title, text, title=title) for title in ("Warranty of the pump", "Canteen")]
+    titled, other = CrossEncoderRerank(reading="focused").score(QUESTION, nodes)
+    assert titled > 10 * other
+
+
+@pytest.mark.models
 def test_truncation_misses_that_answer():
     given = hits(node("long", OTHER * 26 + ANSWER), node("topic", TOPIC))
     result = CrossEncoderRerank(max_windows=1).postprocess_nodes(given, query_str=QUESTION)

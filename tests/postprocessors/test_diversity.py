@@ -26,11 +26,11 @@ def kept(*texts, **options):
     return [int(key) for key in ids(DiversityFilter(**options).postprocess_nodes(given))]
 
 
-def test_three_near_copies_give_way_to_the_next_distinct_passages(rerank):
+def test_three_copies_give_way_to_the_next_distinct_passages(rerank):
     given = hits(
         node("a", POLICY),
-        node("b", POLICY.replace("comunicar", "informar")),
-        node("c", POLICY + " Obrigado."),
+        node("b", POLICY.upper()),
+        node("c", POLICY.replace(" ", "\n")),
         node("d", "As férias são marcadas com o gestor."),
         node("e", "O pneu é trocado na oficina."),
         node("f", "O crachá fica na portaria."),
@@ -47,13 +47,9 @@ def test_three_near_copies_give_way_to_the_next_distinct_passages(rerank):
         POLICY,
         POLICY.upper(),
         unicodedata.normalize("NFD", POLICY),
-        POLICY.replace("ç", "c").replace("ã", "a"),
         POLICY.replace(" ", "\n  "),
         POLICY.replace("motorista", "**moto\u00adrista**"),
-        POLICY.replace("no setor", "ao setor"),
-        POLICY.replace(",", ""),
-        "Atenção: " + POLICY,
-        POLICY + " Dúvidas com o RH.",
+        POLICY.rstrip("."),
     ],
 )
 def test_copies_are_dropped(copy):
@@ -89,9 +85,21 @@ def test_copies_are_dropped(copy):
         ("it is refundable", "it isn’t refundable"),
         ("it is refundable", "it is non-refundable"),
         ("可以退款", "不可以退款"),
+        ("attendance is mandatory", "attendance is optional"),
+        ("föraren får köra", "föraren får inte köra"),
+        ("a taxa aumenta", "a taxa diminui"),
+        ("iade edilir", "iade edilmez"),
+        ("para o avô", "para a avó"),
+        ("ele pode pagar", "ele pôde pagar"),
+        ("não, pode entrar", "não pode entrar"),
+        ("up to 5 mW", "up to 5 MW"),
+        ("some 10⁶ cells", "some 106 cells"),
+        ("it is 2*3*4", "it is 234"),
+        ("it is allowed", "it is allowed on Sundays"),
+        ("it is allowed", "it is allowed?"),
     ],
 )
-def test_a_number_a_code_a_name_or_a_negation_sets_passages_apart(shared, one, other):
+def test_any_difference_in_wording_sets_passages_apart(shared, one, other):
     texts = f"{shared} {one}.", f"{shared} {other}."
     assert kept(*texts) == kept(*reversed(texts)) == [0, 1]
 
@@ -110,12 +118,41 @@ def test_a_sentence_added_to_a_long_copy_is_kept():
 
 def test_copies_are_found_in_text_without_spaces():
     text = "混合检索把关键词检索和向量检索结合起来，再由重排模型挑出最相关的段落交给语言模型"
-    assert kept(text, text + "。谢谢", "今天的天气很好") == [0, 2]
+    assert kept(text + "。谢谢", text, "今天的天气很好") == [0, 2]
 
 
-def test_the_threshold_decides_how_near_is_near():
-    texts = POLICY, POLICY.replace("comunicar", "informar"), POLICY.upper()
-    assert kept(*texts, threshold=1) == [0, 1]
+def test_the_threshold_is_how_much_of_the_earlier_passage_a_copy_repeats():
+    texts = f"{POLICY} Dúvidas com o RH.", POLICY, "Dúvidas com o RH."
+    assert kept(*texts) == [0, 2]
+    assert kept(*texts, threshold=1) == [0, 1, 2]
+    assert kept(*texts, threshold=0.05) == [0]
+    assert kept(POLICY, POLICY.replace("comunicar", "ocultar"), threshold=0.05) == [0, 1]
+
+
+def distinct(*nodes, question="Qual é a multa?"):
+    return ids(DiversityFilter().postprocess_nodes(hits(*nodes), query_str=question))
+
+
+def test_metadata_that_the_llm_sees_sets_passages_apart():
+    contracts = [node(name, POLICY, cliente=name) for name in ("Ambev", "Natura", "Vale")]
+    assert distinct(*contracts) == ["Ambev", "Natura", "Vale"]
+    for contract in contracts:
+        contract.excluded_llm_metadata_keys = ["cliente"]
+    assert distinct(*contracts) == ["Ambev"]
+
+
+@pytest.mark.parametrize("key", ["file_path", "file_name", "filename", "source"])
+def test_a_file_saved_twice_is_one_unless_the_question_names_the_files(key):
+    files = [
+        node(name, POLICY, creation_date=f"2024-01-0{day}", **{key: f"docs/{name}.pdf"})
+        for day, name in enumerate(["ambev", "ambev (1)", "natura"], start=1)
+    ]
+    assert distinct(*files) == ["ambev"]
+    assert distinct(*files, question="Compare a multa de Ambev e Natura") == ["ambev", "natura"]
+
+
+def test_a_source_that_is_no_file_sets_passages_apart():
+    assert distinct(node("a", POLICY, source="RH"), node("b", POLICY, source="TI")) == ["a", "b"]
 
 
 def test_nodes_without_text_are_not_copies():
@@ -134,7 +171,7 @@ def test_the_index_finds_what_comparing_all_pairs_finds():
     vocabulary = [a + b for a in ("ka", "lo", "mu", "pe", "ri") for b in "bcdfghjk"]
     originals = [rng.choices(vocabulary, k=25) for _ in range(4)]
     texts = [
-        " ".join(rng.choice(vocabulary) if rng.random() < 0.06 else word for word in original)
+        " ".join(rng.choice(vocabulary) if rng.random() < 0.02 else word for word in original)
         for original in rng.choices(originals, k=60)
     ]
     expected = []

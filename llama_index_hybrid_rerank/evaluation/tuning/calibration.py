@@ -21,9 +21,11 @@ from llama_index_hybrid_rerank.evaluation.output.files import StrPath
 from llama_index_hybrid_rerank.evaluation.questions import Question
 from llama_index_hybrid_rerank.evaluation.runner import asking, progress
 from llama_index_hybrid_rerank.evaluation.tuning.folds import assign_folds
-from llama_index_hybrid_rerank.evaluation.tuning.recording import checked_scores, refuse_degraded
+from llama_index_hybrid_rerank.evaluation.tuning.recording import refuse_degraded
 from llama_index_hybrid_rerank.pipeline import HybridQueryEngine
-from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
+from llama_index_hybrid_rerank.pipeline.options import reading_of
+from llama_index_hybrid_rerank.postprocessors.base import BaseRerank, checked
+from llama_index_hybrid_rerank.results import Candidates
 from llama_index_hybrid_rerank.tracing.stage import stage
 
 DEFAULT_TARGET = 0.05
@@ -37,7 +39,7 @@ class Calibration:
     Attributes:
         min_score: The threshold.
         model: The reranker that it holds for.
-        config: The engine's config with both. It refuses any other reranker.
+        config: The engine's config with both. It refuses any other model, reading or precision.
         wrong_refusals: The share of answerable questions that get "not found".
         wrong_answers: The share of unanswerable questions that get passages; None without any.
         lost_passages: The share of answerable questions whose right passages reach the reranker
@@ -129,7 +131,12 @@ def calibrate_threshold(
     return Calibration(
         min_score=min_score,
         model=reranker.model_name,
-        config=engine.config.replace(min_score=min_score, min_score_model=reranker.model_name),
+        config=engine.config.replace(
+            min_score=min_score,
+            min_score_model=reranker.model_name,
+            pool_size=engine.config.pool_size,
+            **reading_of(reranker),
+        ),
         wrong_refusals=fmean(one.best < limit for one, limit in answerable),
         wrong_answers=fmean(answered) if answered else None,
         lost_passages=fmean(one.best_right < limit for one, limit in answerable),
@@ -159,9 +166,12 @@ def _score(
     question: Question, engine: HybridQueryEngine, reranker: BaseRerank, judge: Judge
 ) -> _Scored:
     with asking(question), stage("query", "calibrate", query=question.text) as query:
-        nodes = [hit.node for hit in engine.retriever.retrieve(question.text)]
+        hits = engine.retriever.retrieve(question.text)
+        nodes = [hits[at].node for at in Candidates(hits).pool(reranker.pool_size)]
         refuse_degraded(query.failures)
-        scores = checked_scores(reranker, question.text, nodes) if nodes else []
+        scores = (
+            checked(reranker.score(question.text, nodes), len(nodes), reranker) if nodes else []
+        )
     pairs = [(node, score) for node, score in zip(nodes, scores, strict=True) if score is not None]
     right = [score for node, score in pairs if judge.matches(question, judge.chunk(node))]
     best = max((score for _, score in pairs), default=-math.inf)

@@ -2,30 +2,41 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 from llama_index_hybrid_rerank.config import HybridConfig
+from llama_index_hybrid_rerank.fusion import ADAPTIVE
 
 _LEXICAL_WEIGHTS = (0.0, 0.2, 0.35, 0.5, 0.6, 0.7, 0.85, 1.0)
 _RRF_KS = (10, 60)
 _POOL_SIZES = (10, 20, 30, 50, 100)
 _BLENDS = (0.0, 0.25, 0.5, 0.75)
+_RERANKER_WEIGHTS = (0.25, 0.5, 1.0, 2.0, 4.0)
 
 
 @dataclass(frozen=True)
 class Fusion:
+    """Fields of `HybridConfig`."""
+
     mode: str
     lexical_weight: float
     rrf_k: int
+    exact_identifiers: bool = True
 
     @classmethod
     def of(cls, config: HybridConfig) -> Fusion:
-        return cls(config.mode, config.lexical_weight, config.rrf_k)
+        return cls(config.mode, config.lexical_weight, config.rrf_k, config.exact_identifiers)
 
     @property
     def weights(self) -> list[float]:
         """Dense, then lexical, as the engine orders its retrievers."""
         return [1 - self.lexical_weight, self.lexical_weight]
+
+    @property
+    def balance_field(self) -> str:
+        """The setting that weighs the reranker against this fusion."""
+        return "reranker_weight" if self.mode == ADAPTIVE else "blend"
 
 
 @dataclass(frozen=True)
@@ -34,30 +45,40 @@ class Candidate:
 
     fusion: Fusion
     pool_size: int | None = None
-    blend: float = 1.0
+    balance: float = 1.0  # the value of the fusion's `balance_field`
 
     @classmethod
     def of(cls, config: HybridConfig, depth: int) -> Candidate:
+        fusion = Fusion.of(config)
         if not config.rerank:
-            return cls(Fusion.of(config))
-        return cls(Fusion.of(config), max(config.pool_size, depth), config.blend)
+            return cls(fusion)
+        return cls(fusion, max(config.pool_size, depth), getattr(config, fusion.balance_field))
 
     def applied_to(self, config: HybridConfig) -> HybridConfig:
-        fusion = self.fusion
-        config = config.replace(
-            mode=fusion.mode, lexical_weight=fusion.lexical_weight, rrf_k=fusion.rrf_k
-        )
+        field, changes = self.fusion.balance_field, asdict(self.fusion)
         if self.pool_size is not None:
-            return config.replace(pool_size=self.pool_size, blend=self.blend)
-        # With a blend of 1 the order holds even if the user passes a reranker again.
-        return config.replace(rerank=False, blend=1.0) if config.rerank else config
+            changes.update({"pool_size": self.pool_size, field: self.balance})
+        elif config.rerank:  # The order holds even if the user passes a reranker again.
+            changes.update({"rerank": False, field: 1.0 if field == "blend" else 0.0})
+        return changed(config, **changes)
 
 
-def fusions(config: HybridConfig) -> list[Fusion]:
+def changed(config: HybridConfig, **changes: Any) -> HybridConfig:
+    """`config` with these changes alone: no default, such as the way of reading, follows them."""
+    return type(config)(**config.model_dump() | changes)
+
+
+def fusions(config: HybridConfig, *, pins_matter: bool) -> list[Fusion]:
     """The config's own fusion, then the others."""
-    shapes = [("relative_score", config.rrf_k), ("dist_based_score", config.rrf_k)]
+    shapes = [(mode, config.rrf_k) for mode in (ADAPTIVE, "relative_score", "dist_based_score")]
     shapes += [("reciprocal_rerank", k) for k in _RRF_KS]
-    others = [Fusion(mode, weight, k) for mode, k in shapes for weight in _LEXICAL_WEIGHTS]
+    pinning = [config.exact_identifiers, False] if pins_matter else [config.exact_identifiers]
+    others = [
+        Fusion(mode, weight, k, pins)
+        for pins in pinning
+        for mode, k in shapes
+        for weight in _LEXICAL_WEIGHTS
+    ]
     return list(dict.fromkeys([Fusion.of(config), *others]))
 
 
@@ -67,5 +88,6 @@ def pool_sizes(config: HybridConfig, depth: int, largest: int) -> list[int]:
     return sorted({own, *(size for size in (*_POOL_SIZES, largest) if depth <= size <= largest)})
 
 
-def blends(config: HybridConfig) -> list[float]:
-    return sorted({config.blend, *_BLENDS})
+def balances(config: HybridConfig, fusion: Fusion) -> list[float]:
+    usual = _RERANKER_WEIGHTS if fusion.mode == ADAPTIVE else _BLENDS
+    return sorted({getattr(config, fusion.balance_field), *usual})

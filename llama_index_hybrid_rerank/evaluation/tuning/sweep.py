@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import groupby
+from functools import cache
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from llama_index_hybrid_rerank import ranking
 from llama_index_hybrid_rerank.config import HybridConfig
 from llama_index_hybrid_rerank.evaluation.labels.judge import Judge
 from llama_index_hybrid_rerank.evaluation.metrics import Metric
 from llama_index_hybrid_rerank.evaluation.runner import progress
 from llama_index_hybrid_rerank.evaluation.tuning import grid
-from llama_index_hybrid_rerank.evaluation.tuning.grid import Candidate
-from llama_index_hybrid_rerank.evaluation.tuning.orders import Floats, Orders, Positions
+from llama_index_hybrid_rerank.evaluation.tuning.grid import Candidate, Fusion
 from llama_index_hybrid_rerank.evaluation.tuning.recording import Recording
+from llama_index_hybrid_rerank.pipeline.parts import candidate_count, ranking_settings
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
+
+Floats: TypeAlias = NDArray[np.float64]
+Pool: TypeAlias = tuple[Fusion, int]
 
 # The model scores this many times the pairs of one evaluation at the largest pool, at most.
 PAIR_BUDGET = 1.1
 
 
 class Sweep:
-    """The grid around one config.
+    """The grid around one config, ordered by the engine's own functions up to the reranker's cut.
 
     Each fusion puts other passages in the pool, and the model must score them all. So beside the
     config's own fusion at every pool size, only the pools that add the fewest pairs are tried. The
@@ -36,103 +41,97 @@ class Sweep:
     def __init__(
         self, recordings: Sequence[Recording], config: HybridConfig, depth: int, max_pool_size: int
     ) -> None:
-        self._recordings, self._depth = recordings, depth
-        self._fusions = grid.fusions(config)
+        self._recordings, self._config, self._depth = recordings, config, depth
+        fusions = grid.fusions(config, pins_matter=any(one.pins for one in recordings))
         sizes = grid.pool_sizes(config, depth, max_pool_size)
-        self._orders = [Orders(r.searches, r.pinned, self._fusions, sizes[-1]) for r in recordings]
-        self._wanted = [np.zeros(len(orders.nodes), dtype=np.bool_) for orders in self._orders]
+        self._deepest = max(
+            candidate_count(self._applied(Candidate(f, sizes[-1]))) for f in fusions
+        )
         candidates = [Candidate.of(config, depth)]
         if config.rerank:
-            pools = self._affordable_pools(sizes)
             candidates += [
-                Candidate(self._fusions[row], size, blend)
-                for size in sizes
-                for blend in grid.blends(config)
-                for row in range(len(self._fusions))
-                if (row, size) in pools
+                Candidate(fusion, size, balance)
+                for fusion, size in self._affordable_pools(fusions, sizes)
+                for balance in grid.balances(config, fusion)
             ]
         if config.min_score is None:  # A threshold needs the reranker.
-            candidates += map(Candidate, self._fusions)
+            candidates += map(Candidate, fusions)
         self.candidates = list(dict.fromkeys(candidates))
-        self._groups = [
-            (size, blend, np.array([self._fusions.index(c.fusion) for c in group]))
-            for (size, blend), group in groupby(self.candidates, lambda c: (c.pool_size, c.blend))
-        ]
 
     def run(
         self, reranker: BaseRerank | None, judge: Judge, metric: Metric, show_progress: bool
     ) -> Floats:
         """The metric, with a row for each candidate and a column for each question."""
-        questions = list(zip(self._recordings, self._orders, self._wanted, strict=True))
-        columns = []
-        for recording, orders, wanted in progress(questions, "Scoring", show_progress):
-            if reranker is not None:
-                recording.score(reranker, (orders.nodes[i] for i in np.flatnonzero(wanted)))
-            lists = self._final_lists(recording, orders, reranker)
-            columns.append(_measured(lists, recording, orders, judge, metric))
+        stages = [
+            (
+                candidate.fusion,
+                candidate_count(config),
+                reranker.model_copy(update=ranking_settings(config))
+                if reranker is not None and config.rerank
+                else None,
+            )
+            for candidate in self.candidates
+            for config in [self._applied(candidate)]
+        ]
+        columns = [
+            _measured(self._final_lists(recording, stages), recording, judge, metric)
+            for recording in progress(self._recordings, "Scoring", show_progress)
+        ]
         return np.array(columns).T
 
-    def _affordable_pools(self, sizes: Sequence[int]) -> set[tuple[int, int]]:
-        """Which (fusion, pool size) pairs to try. Marks the nodes they need in `_wanted`."""
-        starts = np.cumsum([0, *(len(orders.nodes) for orders in self._orders)])
-        pairs = {
-            (row, size): np.concatenate(
-                [
-                    orders.pool(row, size) + at
-                    for orders, at in zip(self._orders, starts, strict=False)
-                ]
-            )
-            for size in sizes
-            for row in range(len(self._fusions))
-        }
-        wanted = np.zeros(starts[-1], dtype=np.bool_)
-        wanted[pairs[0, sizes[-1]]] = True
-        budget = PAIR_BUDGET * wanted.sum()
-        chosen = set()
-        while pairs:
-            extra = {pool: np.count_nonzero(~wanted[needed]) for pool, needed in pairs.items()}
-            if wanted.sum() + (least := min(extra.values())) > budget:
-                break
-            cheapest = [pool for pool, cost in extra.items() if cost == least]
-            for pool in cheapest[: 1 if least else None]:
-                wanted[pairs.pop(pool)] = True
-                chosen.add(pool)
-        self._wanted = np.split(wanted, starts[1:-1])
-        return chosen
+    def _applied(self, candidate: Candidate) -> HybridConfig:
+        return grid.changed(candidate.applied_to(self._config), top_n=self._depth)
+
+    def _affordable_pools(self, fusions: Sequence[Fusion], sizes: Sequence[int]) -> list[Pool]:
+        needs: dict[Pool, set[tuple[int, str]]] = {(f, n): set() for f in fusions for n in sizes}
+        for number, recording in enumerate(self._recordings):
+            pairs = {key: (number, key) for key in recording.nodes}
+            for fusion in fusions:
+                entries = recording.fused(fusion, sizes[-1])
+                for size in sizes:
+                    needs[fusion, size].update(pairs[e.key] for e in ranking.first(entries, size))
+        added = needs[fusions[0], sizes[-1]]
+        room, chosen = (PAIR_BUDGET - 1) * len(added), []
+        while True:
+            needs = {pool: missing - added for pool, missing in needs.items()}
+            chosen += [pool for pool, missing in needs.items() if not missing]
+            needs = {pool: missing for pool, missing in needs.items() if 0 < len(missing) <= room}
+            if not needs:
+                return chosen
+            added = min(needs.values(), key=len)
+            room -= len(added)
 
     def _final_lists(
-        self, recording: Recording, orders: Orders, reranker: BaseRerank | None
-    ) -> Positions:
-        """Each candidate's result as places in `orders.nodes`, padded with -1."""
-        model = np.array([recording.scores.get(n.node_id) for n in orders.nodes], dtype=np.float64)
-        floor = None if reranker is None else reranker.min_score
-        passes: NDArray[np.bool_] = model >= (-np.inf if floor is None else floor)
-        for_blending, known = model.copy(), ~np.isnan(model)
-        if reranker is not None:
-            for_blending[known] = reranker.for_blending(model[known].tolist())
-        lists = []
-        for size, blend, rows in self._groups:
-            if size is None:
-                order, kept = orders.order[rows], orders.valid[rows]
-            else:
-                scores = for_blending if blend else model
-                order, kept = orders.reranked(rows, size, blend, scores, passes)
-            lists.append(np.where(kept, order, -1)[:, : self._depth])
-        return np.concatenate(lists)
+        self, recording: Recording, stages: Sequence[tuple[Fusion, int, BaseRerank | None]]
+    ) -> list[list[str]]:
+        fused = cache(lambda fusion: recording.fused(fusion, self._deepest))
+        lists = [ranking.first(fused(fusion), count) for fusion, count, _ in stages]
+        pools = {
+            row: (reranker, recording.pool(lists[row], reranker))
+            for row, (_, _, reranker) in enumerate(stages)
+            if reranker is not None
+        }
+        if model := stages[0][2]:  # All in one request, which a hosted model bills once.
+            recording.score(model, dict.fromkeys(key for _, pool in pools.values() for key in pool))
+        for row, (reranker, pool) in pools.items():
+            lists[row] = recording.reranked(lists[row], pool, reranker)
+        return [[entry.key for entry in ranking.first(entries, self._depth)] for entries in lists]
 
 
 def _measured(
-    lists: Positions, recording: Recording, orders: Orders, judge: Judge, metric: Metric
+    lists: Sequence[Sequence[str]], recording: Recording, judge: Judge, metric: Metric
 ) -> list[float]:
     question = recording.question
-    chunks = {int(i): judge.chunk(orders.nodes[i]) for i in np.unique(lists[lists >= 0])}
-    relevant = np.isin(lists, [i for i, chunk in chunks.items() if judge.matches(question, chunk)])
+    chunks = {key: judge.chunk(recording.nodes[key]) for key in set().union(*lists)}
+    relevant = {key for key, chunk in chunks.items() if judge.matches(question, chunk)}
     # Nothing after the last right passage matters, which leaves few distinct lists to judge.
-    lengths = (relevant * np.arange(1, lists.shape[1] + 1)).max(axis=1, initial=0)
-    heads = [tuple(row[:n]) for row, n in zip(lists.tolist(), lengths.tolist(), strict=True)]
+    heads = [
+        tuple(keys[: max((at for at, key in enumerate(keys, 1) if key in relevant), default=0)])
+        for keys in lists
+    ]
     grades = [label.grade for label in question.relevant]
     scores = {
-        head: metric(judge.rank(question, [chunks[i] for i in head]).grades, grades)
+        head: metric(judge.rank(question, [chunks[key] for key in head]).grades, grades)
         for head in set(heads)
     }
     return [scores[head] for head in heads]

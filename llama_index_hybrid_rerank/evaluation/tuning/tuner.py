@@ -23,10 +23,9 @@ from llama_index_hybrid_rerank.evaluation.output.files import StrPath
 from llama_index_hybrid_rerank.evaluation.report import QuestionResult, Report
 from llama_index_hybrid_rerank.evaluation.runner import judged, progress
 from llama_index_hybrid_rerank.evaluation.tuning.folds import assign_folds
-from llama_index_hybrid_rerank.evaluation.tuning.grid import Candidate
-from llama_index_hybrid_rerank.evaluation.tuning.orders import Floats
+from llama_index_hybrid_rerank.evaluation.tuning.grid import Candidate, changed
 from llama_index_hybrid_rerank.evaluation.tuning.recording import Recording
-from llama_index_hybrid_rerank.evaluation.tuning.sweep import Sweep
+from llama_index_hybrid_rerank.evaluation.tuning.sweep import Floats, Sweep
 from llama_index_hybrid_rerank.pipeline import HybridQueryEngine
 
 
@@ -87,7 +86,7 @@ def tune(
     show_progress: bool = False,
     **engine_options: Any,
 ) -> Tuning:
-    """Fit fusion mode, weights, RRF's k, pool size and blend to a golden set.
+    """Fit the fusion, the pins, the pool's size and the reranker's weight to a golden set.
 
     Each question is searched once and each pair is scored once. The starting settings are kept
     unless the cross-validated gain is beyond noise.
@@ -113,7 +112,7 @@ def tune(
     engine = as_engine(engine_or_index, engine_options)
     config, depth = engine.config, max(engine.config.top_n, target.k or 0)
 
-    both_sides = engine.with_config(config.replace(lexical_weight=0.5, top_n=depth)).retriever
+    both_sides = engine.with_config(changed(config, lexical_weight=0.5, top_n=depth)).retriever
     recordings = [
         Recording(question, both_sides)
         for question in progress(golden.answerable, "Searching", show_progress)
@@ -126,7 +125,7 @@ def tune(
 
     @cache
     def engine_for(choice: int) -> HybridQueryEngine:
-        return engine.with_config(sweep.candidates[choice].applied_to(config).replace(top_n=depth))
+        return engine.with_config(changed(sweep.candidates[choice].applied_to(config), top_n=depth))
 
     @cache
     def replayed(choice: int, position: int) -> QuestionResult:
@@ -180,9 +179,11 @@ def choose(scores: Floats, candidates: Sequence[Candidate]) -> int:
         other = candidates[row]
         return (
             other.pool_size or 0,
+            other.fusion.exact_identifiers != start.fusion.exact_identifiers,
+            other.fusion.lexical_weight > 0,  # Dense search alone is what the user already runs.
             other.fusion.mode != start.fusion.mode,
             abs(other.fusion.lexical_weight - start.fusion.lexical_weight),
-            abs(other.blend - start.blend),
+            abs(other.balance - start.balance),
         )
 
     return min(map(int, np.flatnonzero(sure >= sure.max() - TIE)), key=cost)

@@ -46,6 +46,10 @@ class LLMScoreRerank(BaseLLMRerank):
     def class_name(cls) -> str:
         return "LLMScoreRerank"
 
+    def as_logits(self, scores: Sequence[float]) -> list[float]:
+        """A grade up is a strong opinion, whichever grades a pool happens to hold."""
+        return [4 * (grade - 1.5) for grade in scores]
+
     @property
     def _workers(self) -> int:
         return self.num_workers

@@ -22,7 +22,7 @@ def fusion(*extra, depth=100, **options):
     return HybridFusionRetriever([Fixed(hits(*NEAR_MISSES)), lexical], **options)
 
 
-@pytest.mark.parametrize("mode", FUSION_MODES)
+@pytest.mark.parametrize("mode", [*FUSION_MODES, "adaptive"])
 def test_the_exact_code_comes_first(mode, ask):
     found = ask(fusion(EXACT, mode=mode, retriever_weights=[9, 1]), QUESTION)
     assert (found[0].node_id, pin_count(found[0])) == ("exact", 1)
@@ -67,6 +67,25 @@ def test_years_and_ordinary_numbers_pin_nothing(number):
 )
 def test_a_plural_is_not_a_name(word, pinned):
     assert ids(fusion(node("n", f"use {word} aqui")).exact_matches(f"e {word}?")) == pinned
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["macOS", "McDonald", "Q3", "iPhone", "PowerPoint", "eBay", "B2B", "MP3", "Node.js", "C++"],
+)
+def test_a_name_is_not_a_code(name):
+    assert fusion(node("n", f"use {name} aqui")).exact_matches(f"e {name}?") == []
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        *("E42", "NR-5", "zx450b", "10.024/2019", "12.345.678/0001-95", "ERR_DENIED", "KeyError"),
+        *("NullPointerException", "getUserById", "useState", "config.yaml", "Console.WriteLine"),
+    ],
+)
+def test_a_code_is(code):
+    assert ids(fusion(node("n", f"use {code} aqui")).exact_matches(f"e ({code})?")) == ["n"]
 
 
 def test_rarity_is_judged_among_the_nodes_that_the_filter_passes():

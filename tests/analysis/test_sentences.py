@@ -2,7 +2,7 @@ from itertools import pairwise
 
 import pytest
 
-from llama_index_hybrid_rerank.chunking.sentences import sentence_ends
+from llama_index_hybrid_rerank.analysis.sentences import sentence_ends
 
 
 def sentences(text, language):

@@ -1,0 +1,114 @@
+"""The part of a passage that bears on a question.
+
+It depends on those two alone, and not on the index or the other candidates, so that a score can
+be cached and a threshold holds.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import chain
+
+import regex
+
+from llama_index_hybrid_rerank.analysis.analyzer import Analyzer
+from llama_index_hybrid_rerank.analysis.detection import detect_language
+from llama_index_hybrid_rerank.analysis.memo import Memo
+from llama_index_hybrid_rerank.analysis.sentences import sentence_ends
+
+# In characters. The piece that passes the budget is kept, so an excerpt has about 50 words.
+BUDGET = 260
+_FITS = 1.4  # so little over the budget that cutting would save nothing
+# A shorter passage opens with its subject, and that lead is always read. A longer one was cut
+# from a document by size; with no lead to pay for, it has room for longer sentences.
+_LONGEST_WITH_LEAD = 2500
+_SHORTEST_PIECE, _LONGEST_BESIDE_LEAD, _LONGEST_PIECE = 25, 150, 250
+
+_STEM_LETTERS = 5  # cognates meet, and so do words under a wrongly guessed language
+_REPEAT = 0.3  # what a term is still worth once the excerpt holds it
+_NEIGHBOUR = 0.3  # sentences that stand together explain each other
+_FEW_TERMS = 0.25
+
+_WIDE = regex.compile(r"\p{East_Asian_Width=Wide}")
+
+
+class Focus:
+    """A question, ready to take excerpts of many passages."""
+
+    def __init__(self, question: str) -> None:
+        self._language = detect_language(question)
+        self._stems = _stems(self._language)
+        self._asked = frozenset(self._terms(question))
+
+    def excerpt(self, text: str, budget: int = BUDGET) -> str:
+        """The sentences that add the most of the question's terms, in their order."""
+        sample = text[:BUDGET]
+        width = 1 + 2 * len(_WIDE.findall(sample)) / max(len(sample), 1)  # 漢 costs three letters
+        if len(text) * width <= _FITS * budget:
+            return text
+        lead = len(text) * width < _LONGEST_WITH_LEAD
+        longest = _LONGEST_BESIDE_LEAD if lead else _LONGEST_PIECE
+        pieces = list(_pieces(text, self._language, longest, round(width)))
+        held = [self._asked.intersection(self._terms(piece)) for piece in pieces]
+        # Where the words cannot show the way, as between two languages, the model reads on.
+        if len(frozenset().union(*held)) < _FEW_TERMS * max(len(self._asked), 1):
+            budget *= 2
+        chosen, size = [], 0.0
+        for at in _by_gain(held, lead=lead):
+            chosen.append(at)
+            if (size := size + len(pieces[at]) * width) >= budget:
+                break
+        return " ".join(pieces[at] for at in sorted(chosen))
+
+    def _terms(self, text: str) -> Iterator[str]:
+        return chain.from_iterable(map(self._stems.__getitem__, text.split()))
+
+
+def _by_gain(held: Sequence[frozenset[str]], *, lead: bool) -> Iterator[int]:
+    """The pieces' positions, each time the one that adds the most to those before it."""
+    frequency = Counter(chain.from_iterable(held))
+    worth = {term: math.log(1 + len(held) / count) for term, count in frequency.items()}
+    chosen: set[int] = set()
+
+    def value(at: int) -> float:
+        if not chosen:
+            return gains[at] + _NEIGHBOUR * max(gains[at - 1], gains[at + 1])
+        follows, precedes = at - 1 in chosen, at + 1 in chosen
+        return gains[at] * (1 + _NEIGHBOUR * (follows or precedes)) + _NEIGHBOUR**2 * follows
+
+    while left := [at for at in range(len(held)) if at not in chosen]:
+        gains = [*(math.fsum(map(worth.__getitem__, terms)) for terms in held), 0.0]
+        best = 0 if lead and not chosen else max(left, key=value)
+        yield best
+        chosen.add(best)
+        for term in held[best]:
+            worth[term] *= _REPEAT
+
+
+def _pieces(text: str, language: str, longest: int, width: int) -> Iterator[str]:
+    """Sentences, the very short joined to the next and the long cut at their best break."""
+    start = 0
+    for end in (*sentence_ends(text, 0, len(text), language), len(text)):
+        if (end - start) * width >= _SHORTEST_PIECE or end == len(text):
+            yield from map(str.strip, _cutter(longest // width).findall(text, start, end))
+            start = end
+
+
+@cache
+def _cutter(most: int) -> re.Pattern[str]:
+    run = f".{{{most // 3},{most}}}"
+    breaks = (r"(?:[.;:!?](?=\s)|\n)", r"(?:,(?=\s)|[，、；])", r"\s")
+    options = (rf".{{0,{most}}}\Z", *(run + mark for mark in breaks), f".{{0,{most}}}")
+    return re.compile(rf"(?s)\S(?:{'|'.join(options)})")
+
+
+@cache
+def _stems(language: str) -> Memo[tuple[str, ...]]:
+    analyzer = Analyzer(language)
+    return Memo(
+        lambda chunk: tuple(
+            term[:_STEM_LETTERS] if term.isalpha() else term for term in analyzer(chunk)
+        )
+    )

@@ -1,0 +1,49 @@
+"""Adaptive fusion: lists scaled by their spread, and BM25 trusted as far as its hits match.
+
+docs/benchmarks.md says how the constants were fitted.
+"""
+
+import math
+from collections.abc import Sequence, Set
+from statistics import fmean
+
+from llama_index_hybrid_rerank.fusion.distribution import standard_deviation
+
+SPREAD_DEPTH = 100
+JUDGED_HITS = 3
+
+# BM25 and dense search weigh the same at this coverage, on passages of this many bytes.
+EVEN_COVERAGE, _USUAL_SIZE = 0.5, 800
+COVERAGE_SLOPE, SIZE_SLOPE = 2.2, 0.35
+
+
+def above_the_rest(scores: Sequence[float], zeros: int = 0) -> list[float]:
+    """How many standard deviations each score stands above the list's lowest.
+
+    A clear winner thus counts for more than the head of a flat list, on any model's scale.
+    `zeros` is the number of passages that the list lacks because they scored nothing.
+    """
+    padded = [*scores, *[min([0.0, *scores])] * zeros]
+    lowest, best = min(padded, default=0.0), sorted(padded)[-SPREAD_DEPTH:]
+    if not best or best[0] == best[-1]:
+        return [float(score > lowest) for score in scores]
+    deviation = standard_deviation(best)
+    return [(score - lowest) / deviation for score in scores]
+
+
+def lexical_trust(asked: Set[str], best_hits: Sequence[tuple[Set[str], str]]) -> float:
+    """BM25's weight where any other search has 1, from the terms and texts of its best hits.
+
+    Hits that hold few of the question's terms show that it was asked in other words than the
+    documents use. And the longer a passage, the less of it one vector can tell.
+    """
+    coverage = size = 0.0
+    if asked and best_hits:
+        coverage = fmean(len(asked & terms) for terms, _ in best_hits) / len(asked)
+        size = fmean(math.log(size_of(text) / _USUAL_SIZE) for _, text in best_hits)
+    return math.exp(COVERAGE_SLOPE * (coverage - EVEN_COVERAGE) + SIZE_SLOPE * size)
+
+
+def size_of(text: str) -> int:
+    """A text's bytes, which compare better between scripts than its characters. At least 1."""
+    return len(text.encode(errors="replace")) or 1

@@ -1,0 +1,52 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from llama_index_hybrid_rerank.analysis.excerpts import Focus
+
+FILLER = "Trucks leave the depot at dawn, and each driver signs the log. "
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "filler"),
+    [
+        ("How long are pump warranties?", "The warranty of a pump lasts 24 months.", FILLER),
+        ("prazo das rescisoes", "A rescisão tem prazo de dez dias.", "O pátio abre às seis. "),
+        ("what is err4021", "ERR-4021 means a wrong plate", "no stop and no capital here "),
+        ("水泵的保修期多长", "水泵的保修期为二十四个月。", "卡车黎明时分离开仓库，司机签署日志。"),
+        ("Какова гарантия насоса?", "Гарантия на насос два года.", "Машины выезжают утром. "),
+        ("price of ZX-450B", "| ZX-450B | 120 |", "\n| XR-7000 | 80 |\n"),
+    ],
+)
+@pytest.mark.parametrize(("before", "after"), [(0, 300), (20, 20), (3000, 0)])
+def test_the_answer_is_kept_and_the_rest_is_bounded(question, answer, filler, before, after):
+    excerpt = Focus(question).excerpt(f"{filler * before}{answer} {filler * after}")
+    assert answer[:8] in excerpt
+    assert len(excerpt) < 520
+
+
+def test_a_short_passage_is_left_as_it_is():
+    assert Focus("pump").excerpt(f"  {FILLER}\n{FILLER}") == f"  {FILLER}\n{FILLER}"
+
+
+def test_it_gathers_the_lead_and_each_part_of_the_question_in_order():
+    parts = ["Manual of the northern depot.", "Valves are tested weekly.", "Pumps are sold new."]
+    excerpt = Focus("pumps and valves").excerpt(f" {FILLER * 8}".join(parts))
+    assert 0 == excerpt.index(parts[0]) < excerpt.index(parts[1]) < excerpt.index(parts[2])
+
+
+def test_it_reads_on_when_no_word_matches():
+    text = "The pump is new and works well. " + FILLER * 30
+    assert len(Focus("¿Es nueva la bomba?").excerpt(text)) > 1.5 * len(Focus("pump").excerpt(text))
+
+
+@given(
+    st.text(max_size=20), st.text("ab .\n!漢。\ud800", min_size=1, max_size=30), st.integers(1, 400)
+)
+def test_any_text_gives_a_bounded_part_of_itself(question, piece, repeats):
+    text = piece * repeats
+    excerpt = Focus(question).excerpt(text)
+    remaining = iter(text)
+    assert all(character in remaining for character in "".join(excerpt.split()))
+    assert len(excerpt) < 850
+    assert bool(excerpt.strip()) == bool(text.strip())

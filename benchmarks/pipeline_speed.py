@@ -38,17 +38,19 @@ def against_stock(collection: Collection) -> dict[str, Callable[[QueryBundle], o
 
 
 def by_length(collection: Collection) -> dict[str, Callable[[QueryBundle], object]]:
-    """The questions' documents and some others, each cut or continued with the next ones."""
+    """The questions' documents and some others, each cut or continued with unused ones."""
     relevant = [key for judged in collection.qrels.values() for key in judged]
     keys = list(dict.fromkeys([*relevant, *collection.documents]))[:PASSAGES]
     texts = [collection.documents[key] for key in keys]
+    unused = [text for key, text in collection.documents.items() if key not in keys] or texts
     model = cached_embedding(collection.language, collection.embedding)
     rivals = {}
     for length in reversed(LENGTHS):
-        documents = {}
-        for at, key in enumerate(keys):
-            words = chain.from_iterable(map(str.split, cycle(texts[at:] + texts[:at])))
-            documents[key] = " ".join(islice(words, length))
+        filler = chain.from_iterable(map(str.split, cycle(unused)))
+        documents = {
+            key: " ".join(islice(chain(text.split(), filler), length))
+            for key, text in zip(keys, texts, strict=True)
+        }
         nodes = replace(collection, documents=documents).nodes()
         for node, vector in zip(nodes, model.get_text_embedding_batch(texts), strict=True):
             node.embedding = vector

@@ -9,7 +9,7 @@ and then the reranker. Its score is that strength pressed into 0-1.
 import math
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import groupby, islice
+from itertools import islice
 from operator import add, attrgetter
 from statistics import median
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
@@ -178,7 +178,8 @@ def first(
     chosen = list(islice(rest, count))
     pinned = [at for at, item in enumerate(chosen) if pins(item)]
     allowed = max(len(chosen) - math.ceil(len(chosen) / _PLACES_PER_UNPINNED), 1)
-    surplus = pinned[allowed:]
+    if not (surplus := pinned[allowed:]):
+        return chosen
     others = list(islice((item for item in rest if not pins(item)), len(surplus)))
     displaced = surplus[len(surplus) - len(others) :]
     return [item for at, item in enumerate(chosen) if at not in displaced] + others
@@ -209,19 +210,23 @@ def _ordered(entries: Sequence[Entry], scores: Sequence[float], *, strengths: bo
     Pinned entries lead. Their scores are lifted where needed, so that code which sorts by score
     arrives at the same order.
     """
-    worst_first = sorted(range(len(entries)), key=lambda i: (entries[i].pins, scores[i], -i))
+    tiers: dict[int, list[int]] = {}
+    for at in sorted(range(len(entries)), key=scores.__getitem__, reverse=True):
+        tiers.setdefault(entries[at].pins, []).append(at)
     result: list[Entry] = []
     best_below = -math.inf
-    for pins, group in groupby(worst_first, key=lambda i: entries[i].pins):
-        tier = list(group)
-        shortfall = best_below - scores[tier[0]]
+    for pins, tier in sorted(tiers.items()):
+        shortfall = best_below - scores[tier[-1]]
         lift = shortfall + 1e-6 * max(1.0, abs(best_below)) if shortfall >= 0 else 0.0
-        for i in tier:
-            score = best_below = scores[i] + lift
-            if strengths:
-                score = sigmoid((score - _MIDDLE_STRENGTH) / _STRENGTH_SCALE)
-            result.append(Entry(entries[i].key, score, pins, entries[i].shares))
-    return result[::-1]
+        lifted = [scores[at] + lift for at in tier]
+        best_below = lifted[0]
+        if strengths:
+            lifted = [sigmoid((one - _MIDDLE_STRENGTH) / _STRENGTH_SCALE) for one in lifted]
+        result[:0] = [
+            Entry(entries[at].key, score, pins, entries[at].shares)
+            for at, score in zip(tier, lifted, strict=True)
+        ]
+    return result
 
 
 def _fused_strengths(entries: Sequence[Entry]) -> list[float]:

@@ -24,13 +24,14 @@ _SHARED = frozenset(_ABBREVIATIONS.split())
 _NUMBERED = frozenset(_BEFORE_A_NUMBER.split())
 _KNOWN = {code: _SHARED | frozenset(words.split()) for code, words in _BY_LANGUAGE.items()}
 
+# It opens with one set of characters, to which the search can skip many times as fast.
 _CANDIDATE = re.compile(
-    r"""
-      (?P<stop>[.!?…؟।](?<![.!?…]{2})[.!?…]*+) ["'”’»)\]*_]*+ (?=\s++(?P<next>\S))
-    | [。！？]++ [”’」』）]*+
-    | [;:] (?=[^\S\n]*+\n\s*+(?:[IVXLC]+\s[-–—]|§|\w{1,3}\)\s))  # a statute's next item
-    | \n (?=[^\S\n]*+(?:\n|[-*•|]\s|\d{1,3}[.)]\s))  # a blank line, a list item or a table row
-    """,
+    r"""[.!?…؟।。！？;:\n] (?:
+      (?<=[.!?…؟।]) (?<![.!?…]{2}) (?P<more>[.!?…]*+) ["'”’»)\]*_]*+ (?=\s++(?P<next>\S))
+    | (?<=[。！？]) [。！？]*+ [”’」』）]*+
+    | (?<=[;:]) (?=[^\S\n]*+\n\s*+(?:[IVXLC]+\s[-–—]|§|\w{1,3}\)\s))  # a statute's next item
+    | (?<=\n) (?=[^\S\n]*+(?:\n|[-*•|]\s|\d{1,3}[.)]\s))  # a blank line, a list item or a row
+    )""",
     re.VERBOSE,
 )
 _DOTTED = re.compile(r"(?:[^\W\d_ºª]{1,2}\.)+[^\W\d_]{1,2}")
@@ -49,7 +50,7 @@ def sentence_ends(text: str, start: int, end: int, language: str) -> list[int]:
     ends: list[int] = []
     searched_to = start
     for match in _CANDIDATE.finditer(text, start, end):
-        if match["stop"] and not _ends_sentence(text, match, abbreviations):
+        if match["next"] and not _ends_sentence(text, match, abbreviations):
             continue
         sentence = text[searched_to : match.end()].rstrip()
         if sentence:
@@ -61,7 +62,7 @@ def sentence_ends(text: str, start: int, end: int, language: str) -> list[int]:
 def _ends_sentence(text: str, match: re.Match[str], abbreviations: frozenset[str]) -> bool:
     if match["next"].islower():
         return False
-    if match["stop"] != ".":
+    if match["more"] or match[0][0] != ".":
         return True
     stop = match.start()
     before = text[stop - _LOOK_BACK : stop] if stop >= _LOOK_BACK else "\n" + text[:stop]

@@ -104,10 +104,7 @@ class Parts:
     def _cross_encoder(self, config: HybridConfig, loaded: BaseRerank | None) -> BaseRerank:
         model = config.reranker_model or default_model(self.language)
         wanted = {"model": model, "reading": config.reading, "precision": config.precision}
-        if (
-            isinstance(loaded, CrossEncoderRerank)
-            and loaded.model_dump(include={*wanted}) == wanted
-        ):
+        if loaded is not None and all(getattr(loaded, key) == wanted[key] for key in wanted):
             return loaded
         return CrossEncoderRerank(**wanted)
 

@@ -15,6 +15,7 @@ from llama_index_hybrid_rerank import (
     trace,
 )
 from llama_index_hybrid_rerank.evaluation import GoldenSet, compare
+from llama_index_hybrid_rerank.inference.onnx_backend import OnnxBackend
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
 from tests.evaluation.support import OverlapRerank, synthetic
 from tests.helpers import ROOT, ScriptedLLM, ids, node, where
@@ -146,6 +147,12 @@ class TestWithTheCrossEncoder:
         assert (engine.reranker.reading, engine.reranker.precision) == ("focused", "fast")
         reranking = stage_of(engine, golden.questions[1].text, "rerank")
         assert len(reranking.details["model_scores"]) == engine.config.pool_size < 20
+
+    def test_other_settings_share_its_scores(self, collection, monkeypatch):
+        engine = hybrid_query_engine(collection[0])
+        found = engine.retrieve("ZX-401B")
+        monkeypatch.setattr(OnnxBackend, "logits", None)
+        assert engine.with_config(engine.config.replace(top_n=3)).retrieve("ZX-401B") == found[:3]
 
     def test_a_threshold_lets_no_unread_passage_through(self, collection):
         index, golden = collection

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
+from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
@@ -44,9 +46,6 @@ class Sweep:
         self._recordings, self._config, self._depth = recordings, config, depth
         fusions = grid.fusions(config, pins_matter=any(one.pins for one in recordings))
         sizes = grid.pool_sizes(config, depth, max_pool_size)
-        self._deepest = max(
-            candidate_count(self._applied(Candidate(f, sizes[-1]))) for f in fusions
-        )
         candidates = [Candidate.of(config, depth)]
         if config.rerank:
             candidates += [
@@ -57,24 +56,24 @@ class Sweep:
         if config.min_score is None:  # A threshold needs the reranker.
             candidates += map(Candidate, fusions)
         self.candidates = list(dict.fromkeys(candidates))
+        self._unpinned = [
+            replace(one, fusion=replace(one.fusion, exact_identifiers=False))
+            for one in self.candidates
+        ]
 
     def run(
         self, reranker: BaseRerank | None, judge: Judge, metric: Metric, show_progress: bool
     ) -> Floats:
         """The metric, with a row for each candidate and a column for each question."""
-        stages = [
-            (
-                candidate.fusion,
-                candidate_count(config),
-                reranker.model_copy(update=ranking_settings(config))
-                if reranker is not None and config.rerank
-                else None,
-            )
-            for candidate in self.candidates
-            for config in [self._applied(candidate)]
-        ]
+        configs = list(map(self._applied, self.candidates))
+        rerankers = {
+            row: reranker.model_copy(update=ranking_settings(config))
+            for row, config in enumerate(configs)
+            if reranker is not None and config.rerank
+        }
+        counts = list(map(candidate_count, configs))
         columns = [
-            _measured(self._final_lists(recording, stages), recording, judge, metric)
+            _measured(self._final_lists(recording, counts, rerankers), recording, judge, metric)
             for recording in progress(self._recordings, "Scoring", show_progress)
         ]
         return np.array(columns).T
@@ -102,20 +101,23 @@ class Sweep:
             room -= len(added)
 
     def _final_lists(
-        self, recording: Recording, stages: Sequence[tuple[Fusion, int, BaseRerank | None]]
+        self, recording: Recording, counts: Sequence[int], rerankers: Mapping[int, BaseRerank]
     ) -> list[list[str]]:
-        fused = cache(lambda fusion: recording.fused(fusion, self._deepest))
-        lists = [ranking.first(fused(fusion), count) for fusion, count, _ in stages]
+        # For a question without pins, candidates that differ only in those are one.
+        alike = self.candidates if recording.pins else self._unpinned
+        rows = {candidate: row for row, candidate in enumerate(alike)}
+        fused = cache(lambda fusion: recording.fused(fusion, max(counts)))
+        given = cache(lambda fusion, count: ranking.first(fused(fusion), count))
+        lists = {row: given(one.fusion, counts[row]) for one, row in rows.items()}
         pools = {
-            row: (reranker, recording.pool(lists[row], reranker))
-            for row, (_, _, reranker) in enumerate(stages)
-            if reranker is not None
+            row: recording.pool(lists[row], rerankers[row]) for row in lists if row in rerankers
         }
-        if model := stages[0][2]:  # All in one request, which a hosted model bills once.
-            recording.score(model, dict.fromkeys(key for _, pool in pools.values() for key in pool))
-        for row, (reranker, pool) in pools.items():
-            lists[row] = recording.reranked(lists[row], pool, reranker)
-        return [[entry.key for entry in ranking.first(entries, self._depth)] for entries in lists]
+        if pools:  # All in one request, which a hosted model bills once.
+            recording.score(rerankers[0], dict.fromkeys(chain.from_iterable(pools.values())))
+        for row, pool in pools.items():
+            lists[row] = recording.reranked(lists[row], pool, rerankers[row])
+        tops = {row: [e.key for e in ranking.first(one, self._depth)] for row, one in lists.items()}
+        return [tops[rows[candidate]] for candidate in alike]
 
 
 def _measured(

@@ -1,6 +1,6 @@
 """What `tune` gains, cross-validated, and what it costs beside one evaluation.
 
-    python -m benchmarks.tuning BEIR_FOLDER... [--sample N] [--max-pool-size N] [--timed N]
+    python -m benchmarks.tuning FOLDER[,every=N]... [--sample N] [--max-pool-size N] [--timed N]
 
 Quality comes from model outputs that are cached on disk. The timing runs the real cross-encoder
 with no cache. Questions are embedded from the cache on both sides, which shortens the evaluation
@@ -16,7 +16,7 @@ from llama_index.core import VectorStoreIndex
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.collection import Collection, load_collection
+from benchmarks.collection import Collection, described_collection
 from benchmarks.models import cached_embedding, default_engine
 from llama_index_hybrid_rerank.evaluation import GoldenSet, Label, Question, evaluate, tune
 from llama_index_hybrid_rerank.pipeline import HybridQueryEngine
@@ -73,15 +73,14 @@ def cost(index: VectorStoreIndex, collection: Collection, largest: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folders", nargs="+")
-    parser.add_argument("--language", help="detected by default")
     parser.add_argument("--sample", type=int, help="questions for quality (default all; 0 none)")
     parser.add_argument("--timed", type=int, default=0, help="questions for the timing")
     parser.add_argument("--max-pool-size", type=int, default=50)
     arguments = parser.parse_args()
     table = Table("", "questions", "settings", "untuned", "cross-validated", "gain", "adopted")
     for folder in arguments.folders:
-        collection = load_collection(folder, arguments.language)
-        embedding = cached_embedding(collection.language)
+        collection = described_collection(folder)
+        embedding = cached_embedding(collection.language, collection.embedding)
         index = VectorStoreIndex(collection.nodes(), embed_model=embedding)
         if (judged := collection.sample(arguments.sample)).queries:
             table.add_row(*quality(index, judged, arguments.max_pool_size))

@@ -38,7 +38,9 @@ def measure(collection: Collection) -> tuple[str, Table]:
     searched = cache(lambda text: search(QueryBundle(text)))
     retriever.search = lambda question: searched(question.query_str)
     rerankers = {
-        weight: model.model_copy(update={"reranker_weight": weight / model.logit_weight})
+        weight: model.model_copy(
+            update={"reranker_weight": weight / ranking.logit_weight(model.model_name)}
+        )
         for weight in WEIGHTS
     }
     runs = {setting: {} for setting in product(TRUSTS, (0, *WEIGHTS))}

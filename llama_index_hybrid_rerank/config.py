@@ -16,6 +16,7 @@ from llama_index_hybrid_rerank.fusion import ADAPTIVE
 FORMAT_VERSION = 2
 
 WHOLE_POOL, FOCUSED_POOL = 30, 14
+_SKIMMING = (("reading", "focused"), ("precision", "fast"), ("pool_size", FOCUSED_POOL))
 _FIXED_WEIGHTS = frozenset({"lexical_weight", "rrf_k", "blend"})
 
 logger = logging.getLogger(__name__)
@@ -104,6 +105,9 @@ class HybridConfig(BaseModel):
                 changes.setdefault("mode", "relative_score")
             if changes.get("mode", ADAPTIVE) != ADAPTIVE:
                 fields.pop("lexical_weight", None)  # there it was only a starting point
+                if self.min_score is None and len(fields) == len(type(self).model_fields) - 1:
+                    # A saved file names even the defaults, which were the adaptive mode's.
+                    fields = {k: v for k, v in fields.items() if (k, v) not in _SKIMMING}
         changed = type(self)(**{**fields, **changes})
         if "min_score" not in changes:
             self.check_reading(changed.reading, changed.precision)

@@ -9,30 +9,37 @@ and then the reranker. Its score is that strength pressed into 0-1.
 import math
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import islice
-from operator import add, attrgetter
+from operator import add
+from pathlib import PurePath
 from statistics import median
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from llama_index_hybrid_rerank.fusion import ADAPTIVE, RankedList, fuse
 from llama_index_hybrid_rerank.fusion.adaptive import above_the_rest, size_of
 from llama_index_hybrid_rerank.fusion.distribution import standard_deviation
 from llama_index_hybrid_rerank.fusion.min_max import min_max
 
-T = TypeVar("T")
 Scores: TypeAlias = Mapping[Any, float | None]  # the model's, by key; None drops a passage
 Texts: TypeAlias = Callable[[Any], str]  # a key to its passage
 
-UNMEASURED_WEIGHT = 0.5
-"""The strength that one logit adds, for a model that we have not measured."""
+# The strength that one logit adds, by the last part of a model's name or folder.
+_LOGIT_WEIGHTS = {
+    "ms-marco-MiniLM-L6-v2": 0.3,
+    "ms-marco-MiniLM-L-6-v2": 0.3,
+    "mmarco-mMiniLMv2-L12-H384-v1": 1.2,
+}
+_UNMEASURED_WEIGHT = 0.5
 
 # Past this many bytes, both searches see a passage blurred, and the reranker counts for more.
 LONG_PASSAGE, _LONGEST_COUNTED = 1600, 3
 
 _WIDEST_SPREAD = 5.0  # of the logits in a pool; a wider one means other units, not more certainty
+_USUAL_SPREAD, _MOST_WIDENED = 2.5, 5
 _SUREST = 1e-4  # a reranker's 0 or 1 is rounding, and must not outweigh everything else
 _MIDDLE_STRENGTH, _STRENGTH_SCALE = 3.0, 3.0  # these move scores, and never the order
-_PLACES_PER_UNPINNED = 5
+_PLACES_PER_OPEN_ONE = 5
 
 
 class Traits(NamedTuple):
@@ -51,11 +58,12 @@ class Search(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """A passage in a list. `pins` counts the question's rare codes that it holds."""
+    """A passage in a list."""
 
     key: Any
     score: float | None
-    pins: int = 0
+    pins: int = 0  # how many of the question's rare codes it holds
+    lift: float = 0.0  # the part of its score that it owes to them
     shares: Mapping[int, float] = {}  # what each search, by position, gave it
 
 
@@ -69,7 +77,7 @@ class Reranker(Protocol):
     def reranker_weight(self) -> float | None: ...
 
     @property
-    def logit_weight(self) -> float: ...
+    def model_name(self) -> str: ...
 
     def for_blending(self, scores: Sequence[float]) -> Sequence[float]: ...
 
@@ -106,7 +114,7 @@ def fused(
             exhausted=[at for at, search in enumerate(searches) if search.traits.exhausted],
         )
     scores = [item.score for item in items]
-    entries = [Entry(key, score, pins.get(key, 0), shares) for key, score, shares in items]
+    entries = [Entry(key, score, pins.get(key, 0), shares=shares) for key, score, shares in items]
     for key in sorted(pins.keys() - {item.key for item in items}):
         entries.append(Entry(key, None, pins[key]))
         scores.append(min([0.0, *scores[-1:]]))
@@ -147,13 +155,18 @@ def weighed(
 ) -> tuple[float, dict[Any, float]]:
     """The strength that one logit adds in this pool, and the model's scores as logits.
 
-    Logits are never stretched, so that a model's indifference does not become an opinion.
+    Logits are not stretched, so that a model's indifference does not become an opinion.
     """
     logits = reranker.as_logits(list(scores.values()))
     shrink = _WIDEST_SPREAD / max(standard_deviation(logits), _WIDEST_SPREAD)
     length = median(size_of(text(key)) for key in scores) / LONG_PASSAGE
-    weight = (reranker.reranker_weight or 0) * reranker.logit_weight * shrink
+    weight = (reranker.reranker_weight or 0) * logit_weight(reranker.model_name) * shrink
     return weight * min(max(length, 1), _LONGEST_COUNTED), dict(zip(scores, logits, strict=True))
+
+
+@lru_cache
+def logit_weight(model: str) -> float:
+    return _LOGIT_WEIGHTS.get(PurePath(model).name, _UNMEASURED_WEIGHT)
 
 
 def passing(entries: Sequence[Entry], scores: Scores, min_score: float | None) -> list[Entry]:
@@ -167,28 +180,31 @@ def passing(entries: Sequence[Entry], scores: Scores, min_score: float | None) -
     ]
 
 
-def first(
-    items: Iterable[T], count: int | None, pins: Callable[[T], int] = attrgetter("pins")
-) -> list[T]:
-    """The first `count` items, read lazily. Pinned ones leave one place in five to the others.
+def first(entries: Iterable[Entry], count: int | None) -> list[Entry]:
+    """The first `count` entries, read lazily. One place in five is won on merit, not by a pin.
 
     A question can mention a code and be answered by a passage that does not.
     """
-    rest = iter(items)
+    rest = iter(entries)
     chosen = list(islice(rest, count))
-    pinned = [at for at, item in enumerate(chosen) if pins(item)]
-    allowed = max(len(chosen) - math.ceil(len(chosen) / _PLACES_PER_UNPINNED), 1)
-    if not (surplus := pinned[allowed:]):
+    pinned = [entry for entry in chosen if entry.pins]
+    held = max(len(chosen) - math.ceil(len(chosen) / _PLACES_PER_OPEN_ONE), 1)
+    if not (surplus := pinned[held:]):
         return chosen
-    others = list(islice((item for item in rest if not pins(item)), len(surplus)))
-    displaced = surplus[len(surplus) - len(others) :]
-    return [item for at, item in enumerate(chosen) if at not in displaced] + others
+    others = list(islice((entry for entry in rest if not entry.pins), len(surplus)))
+    by_merit = sorted([*surplus, *others], key=_own_score, reverse=True)
+    losers = by_merit[len(surplus) :]
+    return [entry for entry in (*chosen, *others) if entry not in losers]
 
 
 def guessed_logits(scores: Sequence[float]) -> list[float]:
     """Scores on an unknown scale: probabilities if all lie within 0-1, and otherwise logits."""
     if all(0 <= score <= 1 for score in scores):
-        return [logit(score, _SUREST) for score in scores]
+        # Many models use only a part of that range, so it is widened; but not so far that
+        # rounding noise would speak.
+        logits = [logit(score, _SUREST) for score in scores]
+        spread = max(standard_deviation(logits), _USUAL_SPREAD / _MOST_WIDENED)
+        return [value * max(_USUAL_SPREAD / spread, 1) for value in logits]
     # Moved to where logits lie, or a scale such as 900 to 1000 would press every score to 1.
     excess = max(max(scores) - logit(1, _SUREST), 0) + min(max(scores) - logit(0, _SUREST), 0)
     return [score - excess for score in scores]
@@ -210,6 +226,7 @@ def _ordered(entries: Sequence[Entry], scores: Sequence[float], *, strengths: bo
     Pinned entries lead. Their scores are lifted where needed, so that code which sorts by score
     arrives at the same order.
     """
+    shown = _pressed if strengths else float
     tiers: dict[int, list[int]] = {}
     for at in sorted(range(len(entries)), key=scores.__getitem__, reverse=True):
         tiers.setdefault(entries[at].pins, []).append(at)
@@ -218,23 +235,31 @@ def _ordered(entries: Sequence[Entry], scores: Sequence[float], *, strengths: bo
     for pins, tier in sorted(tiers.items()):
         shortfall = best_below - scores[tier[-1]]
         lift = shortfall + 1e-6 * max(1.0, abs(best_below)) if shortfall >= 0 else 0.0
-        lifted = [scores[at] + lift for at in tier]
-        best_below = lifted[0]
-        if strengths:
-            lifted = [sigmoid((one - _MIDDLE_STRENGTH) / _STRENGTH_SCALE) for one in lifted]
+        best_below = scores[tier[0]] + lift
         result[:0] = [
-            Entry(entries[at].key, score, pins, entries[at].shares)
-            for at, score in zip(tier, lifted, strict=True)
+            Entry(
+                entries[at].key, score, pins, lift and score - shown(scores[at]), entries[at].shares
+            )
+            for at in tier
+            for score in [shown(scores[at] + lift)]
         ]
     return result
 
 
+def _pressed(strength: float) -> float:
+    return sigmoid((strength - _MIDDLE_STRENGTH) / _STRENGTH_SCALE)
+
+
+def _own_score(entry: Entry) -> float:
+    return -math.inf if entry.score is None else entry.score - entry.lift
+
+
 def _fused_strengths(entries: Sequence[Entry]) -> list[float]:
-    """The strengths behind adaptive fusion's scores. Another retriever's are scaled to match."""
-    scores = _first_stage(entries)
-    if all(0 < score <= 1 for score in scores):
+    """Undo `_pressed`. Scores that cannot have come from it are scaled by their spread."""
+    scores = list(map(_own_score, entries))
+    if all(0 <= score <= 1 for score in scores):
         return [logit(score) * _STRENGTH_SCALE + _MIDDLE_STRENGTH for score in scores]
-    return above_the_rest(scores)
+    return above_the_rest(_first_stage(entries))
 
 
 def _first_stage(entries: Sequence[Entry]) -> list[float]:

@@ -1,6 +1,6 @@
 """Scored hits: the mark of those that hold a code, and their way to `ranking` and back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore
 
@@ -14,6 +14,7 @@ class PinnedNode(NodeWithScore):
     """
 
     exact_matches: int = 1
+    lift: float = 0.0  # the part of the score that the pin added
 
 
 def pin_count(hit: NodeWithScore) -> int:
@@ -22,7 +23,7 @@ def pin_count(hit: NodeWithScore) -> int:
 
 def scored_hit(node: BaseNode, entry: ranking.Entry) -> NodeWithScore:
     if entry.pins:
-        return PinnedNode(node=node, score=entry.score, exact_matches=entry.pins)
+        return PinnedNode(node=node, score=entry.score, exact_matches=entry.pins, lift=entry.lift)
     return NodeWithScore(node=node, score=entry.score)
 
 
@@ -40,7 +41,10 @@ class Candidates:
 
     def __init__(self, hits: Sequence[NodeWithScore]) -> None:
         self._hits = hits
-        self.entries = [ranking.Entry(at, hit.score, pin_count(hit)) for at, hit in enumerate(hits)]
+        self.entries = [
+            ranking.Entry(at, hit.score, pin_count(hit), getattr(hit, "lift", 0.0))
+            for at, hit in enumerate(hits)
+        ]
 
     def text(self, position: int) -> str:
         return text_of(self._hits[position].node)
@@ -51,4 +55,15 @@ class Candidates:
 
     def hits_in(self, order: Sequence[ranking.Entry]) -> list[NodeWithScore]:
         """Copies of the hits, in this order and with its scores."""
-        return [rescored(self._hits[entry.key], entry.score) for entry in order]
+        hits = [rescored(self._hits[entry.key], entry.score) for entry in order]
+        for hit, entry in zip(hits, order, strict=True):
+            if isinstance(hit, PinnedNode):
+                hit.lift = entry.lift
+        return hits
+
+    def first(
+        self, count: int | None, keep: Callable[[NodeWithScore], bool] = lambda _: True
+    ) -> list[int]:
+        """The positions of the first `count` hits to `keep`, which is asked no more than needed."""
+        kept = (entry for entry in self.entries if keep(self._hits[entry.key]))
+        return [entry.key for entry in ranking.first(kept, count)]

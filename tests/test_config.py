@@ -67,7 +67,9 @@ def test_format_1_keeps_its_own_defaults_for_what_it_leaves_out(tmp_path):
         {"blend": 0},
     ],
 )
-def test_naming_a_fixed_weight_gives_all_the_defaults_of_format_1(named):
+def test_naming_a_fixed_weight_gives_all_the_defaults_of_format_1(named, tmp_path):
+    HybridConfig().save(tmp_path / "c.json")
+    assert ranking_of(HybridConfig.load(tmp_path / "c.json").replace(**named)) == FIXED | named
     assert ranking_of(HybridConfig(**named)) == FIXED | named
     assert ranking_of(HybridConfig(top_n=3).replace(**named)) == FIXED | named
     assert ranking_of(HybridConfig.model_validate(named)) == FIXED | named

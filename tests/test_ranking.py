@@ -13,7 +13,7 @@ def keys(entries):
 
 
 def entries(pins):
-    return [Entry(at, 1 / (at + 2), count) for at, count in enumerate(pins)]
+    return [Entry(at, 1 / (at + 2), count, lift=count / (at + 2)) for at, count in enumerate(pins)]
 
 
 def order(given, scores, text=str, **settings):
@@ -48,6 +48,11 @@ def test_pinned_entries_lead_and_scores_still_descend():
 )
 def test_pins_leave_room_if_there_is_anything_to_fill_it(pins, count, expected):
     assert keys(first(entries(pins), count)) == expected
+
+
+def test_pins_keep_the_places_that_they_earn():
+    given = [Entry(0, 0.9, 1), Entry(1, 0.8, 1, lift=0.2), Entry(2, 0.5)]
+    assert keys(first(given, 2)) == [0, 1]
 
 
 def test_a_repeated_text_takes_no_place_in_the_pool():
@@ -97,10 +102,17 @@ def test_a_models_indifference_leaves_the_order(scores):
     assert keys(order(entries([0] * 3), scores, reranker_weight=1)) == [0, 1, 2]
 
 
-@pytest.mark.parametrize("scores", [[0.01, 0.02, 0.99], [-7, -6, 4], [0, 0, 9], [100, 110, 1000]])
+@pytest.mark.parametrize(
+    "scores", [[0.01, 0.02, 0.99], [-7, -6, 4], [0, 0, 9], [100, 110, 1000]]
+)
 def test_its_conviction_changes_it_on_any_scale(scores):
     assert order(entries([0] * 3), scores, reranker_weight=1)[0].key == 2
     assert order(entries([0] * 3), scores, reranker_weight=0)[0].key == 0
+
+
+def test_a_model_that_uses_a_narrow_range_is_heard():
+    given = [Entry(0, 0.6), Entry(1, 0.5), Entry(2, 0.45)]
+    assert keys(order(given, [0.56, 0.7, 0.85], reranker_weight=1)) == [2, 1, 0]
 
 
 def test_the_model_counts_for_more_on_long_passages():

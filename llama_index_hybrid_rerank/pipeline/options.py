@@ -86,6 +86,7 @@ def with_reranker_settings(
         inherited["blend"] = reranker.blend
     names_blend = "blend" in reranker.model_fields_set and reranker.reranker_weight is None
     if names_blend and "mode" not in given:
+        _refuse(settings, ["reranker_weight"], "the reranker has a blend")
         inherited["mode"] = "relative_score"
     if config.min_score is None and "min_score" not in settings:
         inherited["min_score"] = reranker.min_score

@@ -87,11 +87,6 @@ class BaseRerank(BaseNodePostprocessor):
         """The model's scores on the scale that mixes best with the first stage's."""
         return scores
 
-    @property
-    def logit_weight(self) -> float:
-        """The strength that one of the model's logits adds after adaptive fusion."""
-        return ranking.UNMEASURED_WEIGHT
-
     def as_logits(self, scores: Sequence[float]) -> Sequence[float]:
         """The model's scores as log-odds that a passage is relevant."""
         return ranking.guessed_logits(self.for_blending(scores))

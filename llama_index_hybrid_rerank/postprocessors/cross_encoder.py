@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from functools import partial
-from pathlib import PurePath
 from typing import Any, Literal
 
 from llama_index.core.bridge.pydantic import Field, PrivateAttr, field_validator
@@ -14,18 +13,11 @@ from llama_index_hybrid_rerank.analysis.excerpts import BUDGET, Focus
 from llama_index_hybrid_rerank.inference.loading import load_backend
 from llama_index_hybrid_rerank.inference.scorer import MAX_CHARACTERS, CrossEncoderScorer
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
-from llama_index_hybrid_rerank.ranking import UNMEASURED_WEIGHT, logit, sigmoid
+from llama_index_hybrid_rerank.ranking import logit, sigmoid
 from llama_index_hybrid_rerank.results import text_of
 
 ENGLISH_MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
 MULTILINGUAL_MODEL = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
-
-# What a logit adds after adaptive fusion, by the last part of the model's name or folder.
-LOGIT_WEIGHTS = {
-    "ms-marco-MiniLM-L6-v2": 0.3,
-    "ms-marco-MiniLM-L-6-v2": 0.3,
-    "mmarco-mMiniLMv2-L12-H384-v1": 1.2,
-}
 
 
 def default_model(language: str) -> str:
@@ -106,10 +98,6 @@ class CrossEncoderRerank(BaseRerank):
 
     def as_logits(self, scores: Sequence[float]) -> list[float]:
         return self.for_blending(scores)
-
-    @property
-    def logit_weight(self) -> float:
-        return LOGIT_WEIGHTS.get(PurePath(self.model).name, UNMEASURED_WEIGHT)
 
     def logits(self, query: str, nodes: Sequence[BaseNode]) -> list[float]:
         """The model's raw output for each node's text and embedded metadata."""

@@ -9,8 +9,7 @@ from llama_index.core.schema import NodeWithScore, QueryBundle
 
 from llama_index_hybrid_rerank.errors import invalid_options
 from llama_index_hybrid_rerank.postprocessors.near_copies import SeenPassages
-from llama_index_hybrid_rerank.ranking import first
-from llama_index_hybrid_rerank.results import pin_count, rescored
+from llama_index_hybrid_rerank.results import Candidates, pin_count, rescored
 from llama_index_hybrid_rerank.tracing.stage import stage
 
 
@@ -51,10 +50,8 @@ class DiversityFilter(BaseNodePostprocessor):
         # Equal texts can hold different codes in their metadata, which their pins then show.
         seen: dict[int, SeenPassages] = defaultdict(lambda: SeenPassages(self.threshold, query))
         with stage("diversity", self.class_name(), query=query, before=nodes) as filtering:
-            distinct = (
-                rescored(hit, hit.score)
-                for hit in nodes
-                if seen[pin_count(hit)].add_if_new(hit.node)
+            distinct = Candidates(nodes).first(
+                self.top_n, lambda hit: seen[pin_count(hit)].add_if_new(hit.node)
             )
-            filtering.after = kept = first(distinct, self.top_n, pin_count)
+            filtering.after = kept = [rescored(nodes[at], nodes[at].score) for at in distinct]
         return kept

@@ -19,6 +19,7 @@ from llama_index_hybrid_rerank.results import text_of
 
 _EMPHASIS = re.compile(r"(?<![\w*])(\*{1,3})(?=\w)([^*]{1,500})(?<=\S)\1(?![\w*])")
 _INVISIBLE = re.compile("[\u00ad\u200b\ufeff]")
+_INDENT, _CELL = re.compile(r"\n([ \t]*+)\S"), re.compile(r"\t+")
 _FULL_STOPS = ".!。।！ "
 
 # What file readers record. It differs between two saves of one file.
@@ -46,8 +47,9 @@ class _Passage:
 
     @property
     def case_matters(self) -> bool:
-        """It tells 5 mW from 5 MW, unless the whole passage was put in one case."""
-        return not (self.text.isupper() or self.text.islower() or self.text.istitle())
+        """It tells 5 mW from 5 MW, unless a passage of several words was put in one case."""
+        one_case = self.text.isupper() or self.text.islower() or self.text.istitle()
+        return not one_case or sum(word != word.swapcase() for word in self.text.split()) < 5
 
 
 class SeenPassages:
@@ -60,7 +62,8 @@ class SeenPassages:
 
     def add_if_new(self, node: BaseNode) -> bool:
         """Remember `node` and return True, unless it is a copy of one seen before."""
-        new, labels = _Passage.read(text_of(node)), self._labels(node)
+        text = text_of(node)
+        new, labels = _Passage.read(text), (self._labels(node), _layout(text))
         if not new.text:
             return True
         if any(self._repeats(new, *held) for held in self._holders[labels, new.sentences[0]]):
@@ -88,6 +91,13 @@ class SeenPassages:
             else:
                 labels.add((key, text))
         return frozenset(labels)
+
+
+def _layout(text: str) -> Hashable:
+    """The spacing that has a meaning: uneven indents, as in code, and a table's empty cells."""
+    indents = tuple(_INDENT.findall(text.strip()))
+    cells = tuple(_CELL.findall(text)) if "\t\t" in text else ()
+    return indents if len(set(indents)) > 1 else (), cells
 
 
 def _names_a_file(key: str, value: str) -> bool:

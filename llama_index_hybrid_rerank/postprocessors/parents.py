@@ -13,8 +13,7 @@ from pydantic import ConfigDict, Field, ValidationError
 from llama_index_hybrid_rerank.concurrency import in_thread
 from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError, invalid_options
 from llama_index_hybrid_rerank.parent_records import load_parent
-from llama_index_hybrid_rerank.ranking import first
-from llama_index_hybrid_rerank.results import pin_count, rescored
+from llama_index_hybrid_rerank.results import Candidates, pin_count, rescored
 from llama_index_hybrid_rerank.stores.filters import (
     combine_filters,
     compile_filters,
@@ -91,7 +90,7 @@ class ParentExpander(BaseNodePostprocessor):
             families.setdefault(_family_id(hit), []).append(hit)
 
         leaders = [family[0] for family in families.values()]
-        placed = {_family_id(hit) for hit in first(leaders, self.top_n, pin_count)}
+        placed = {_family_id(leaders[at]) for at in Candidates(leaders).first(self.top_n)}
         if placed != {_family_id(hit) for hit in leaders[: self.top_n]}:  # Pins had to make room.
             allowed.sort(key=lambda hit: _family_id(hit) not in placed)
 

@@ -24,6 +24,7 @@ MAX_IDENTIFIERS = 32
 _CODE = regex.compile(
     r"""
       \d\D*+\d | \w[-/.]\d | \d[-/]\w                # two digits, or one at a joint: E42, NR-5
+    | \b(?=[\p{Lu}\d]{4})\p{Lu}*+\d                 # or one in a longer run of capitals: PX7Q
     | \w[_@]\w | \w\(\)                              # ERR_DENIED, ana@acme.com, getURLs()
     | \w\.\w++\.\w | (?<![\w.])\p{Ll}++\.\p{L}{2}    # java.lang.Long, config.yaml
     | \w\.\p{L}\p{Ll}++\p{Lu}                        # Console.WriteLine
@@ -33,6 +34,7 @@ _CODE = regex.compile(
     """,
     regex.VERBOSE,
 )
+_NUMBERED_NAME = regex.compile(r"\W*\p{Ll}?\p{Lu}\p{Ll}{2,}+\d{1,3}\W*")  # Office365, iPhone15
 _WORD = regex.compile(rf"[^\s{UNSPACED}]+")
 
 
@@ -67,7 +69,8 @@ def exact_matches(retrievers: Sequence[BM25Retriever], question: str) -> list[No
 def _codes(analyzer: Analyzer, question: str) -> list[str]:
     """The terms of those identifiers that are codes, and not names."""
     words = _WORD.findall(normalize(question))
-    marked = set(analyzer.identifiers(" ".join(filter(_CODE.search, words))))
+    codes = (word for word in words if _CODE.search(word) and not _NUMBERED_NAME.fullmatch(word))
+    marked = set(analyzer.identifiers(" ".join(codes)))
     return [term for term in analyzer.identifiers(question) if term in marked]
 
 

@@ -14,7 +14,7 @@ from llama_index_hybrid_rerank import (
     hybrid_query_engine,
     trace,
 )
-from llama_index_hybrid_rerank.evaluation import GoldenSet, compare
+from llama_index_hybrid_rerank.evaluation import GoldenSet, GoldenSetWarning, compare
 from llama_index_hybrid_rerank.inference.onnx_backend import OnnxBackend
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
 from tests.evaluation.support import OverlapRerank, synthetic
@@ -54,10 +54,22 @@ def test_pins_never_take_every_place(options):
     apps = [node(f"app{n}", f"install app {n} on the ZX-450B") for n in range(9)]
     index = VectorStoreIndex([*apps, node("a", ANSWER), node("b", "The canteen opens at nine")])
     engine = hybrid_query_engine(index, **{"reranker": Prefers(), **options})
-    *pinned, last = found = engine.retrieve("Can I expense a personal ZX-450B laptop?")
+    question = "Can I expense a personal ZX-450B laptop?"
+    *pinned, last = found = engine.retrieve(question)
     assert len(found) == engine.config.top_n
     assert last.node_id == "a"
     assert all("ZX-450B" in hit.text for hit in pinned)
+    golden = GoldenSet.from_records([{"query": question, "doc_id": "a"}])
+    with pytest.warns(GoldenSetWarning):
+        final = compare(engine, golden)["reranked" if engine.reranker else "fused"]
+    assert final.results[0].ranking.first_relevant == len(found)
+
+
+def test_each_code_of_a_comparison_keeps_its_passage():
+    flaws = [node(f"c{n}", f"CVE-2024-100{n} is a flaw in the router") for n in range(3)]
+    index = VectorStoreIndex([*flaws, node("other", "The canteen opens at nine")])
+    engine = hybrid_query_engine(index, reranker=Prefers(), top_n=2)
+    assert sorted(ids(engine.retrieve("Compare CVE-2024-1000 and CVE-2024-1001"))) == ["c0", "c1"]
 
 
 def test_one_clause_in_three_contracts_comes_back_three_times():
@@ -85,7 +97,7 @@ def test_bm25_weighs_as_much_as_its_hits_match(collection):
 def test_a_trace_shows_the_weights(collection):
     index, golden = collection
     with trace() as traced:
-        hybrid_query_engine(index, reranker=OverlapRerank(), reranker_weight=2).retrieve(
+        hybrid_query_engine(index, reranker=Prefers(), reranker_weight=2).retrieve(
             golden.questions[1].text
         )
     assert "weights: dense 0." in str(traced)
@@ -109,7 +121,7 @@ def test_an_embedding_with_no_opinion_leaves_bm25s_order():
     nodes = [node(f"n{n}", f"{'fine ' * n}notice {n}") for n in range(12)]
     index = VectorStoreIndex(nodes, embed_model=MockEmbedding(embed_dim=8))
     retriever = HybridFusionRetriever.from_index(index, mode="adaptive", similarity_top_k=9)
-    assert ids(retriever.retrieve("fine")) == ids(retriever.retrievers[1].retrieve("fine"))
+    assert ids(retriever.retrieve("fine")) == ids(retriever.retrievers[1].retrieve("fine"))[:9]
     assert HybridFusionRetriever.from_index(index).mode == "reciprocal_rerank"
 
 
@@ -164,7 +176,7 @@ class TestWithTheCrossEncoder:
         index, golden = collection
         question = golden.questions[1]
         engine = hybrid_query_engine(index)
-        with pytest.warns(UserWarning, match="question"):
+        with pytest.warns(GoldenSetWarning):
             passages = compare(engine, GoldenSet([question]))["reranked"].results[0].passages
         assert len(passages) >= 20
         found = engine.retrieve(question.text)

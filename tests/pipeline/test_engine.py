@@ -211,6 +211,7 @@ def test_one_query_is_one_trace_and_one_callback(plain_index):
         ({"top_n": 0}, "top_n"),
         ({"min_score": 0.2}, "reranking is off"),
         ({"blend": 0.2}, "reranking is off"),
+        ({"reranker": SharedWords(blend=0.3), "reranker_weight": 2}, "the reranker has a blend"),
         ({"reading": "focused"}, "reranking is off"),
         ({"reranker": SharedWords(), "mode": "adaptive", "blend": 0.2}, "blend has no effect"),
         ({"reranker": SharedWords(), "blend": 0.2, "reranker_weight": 2}, "weight has no effect"),

@@ -104,6 +104,19 @@ def test_any_difference_in_wording_sets_passages_apart(shared, one, other):
     assert kept(*texts) == kept(*reversed(texts)) == [0, 1]
 
 
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ("激光器的最大功率为5 mW。", "激光器的最大功率为5 MW。"),
+        ("rm -r build", "rm -R build"),
+        ("if late:\n    warn()\n    stop()", "if late:\n    warn()\nstop()"),
+        ("Ana\tx\t\nBia\t\tx", "Ana\t\tx\nBia\tx\t"),
+    ],
+)
+def test_case_and_spacing_count_where_they_mean_something(texts):
+    assert kept(*texts) == kept(*reversed(texts)) == [0, 1]
+
+
 def test_no_negates_in_english():
     assert kept(f"{ENGLISH} There is a fee.", f"{ENGLISH} There is no fee.") == [0, 1]
 

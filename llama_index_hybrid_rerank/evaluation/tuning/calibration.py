@@ -62,7 +62,9 @@ class Calibration:
     def __repr__(self) -> str:
         answers = "not measured" if self.wrong_answers is None else f"{self.wrong_answers:.1%}"
         return (
-            f"min_score {self.min_score:.4g}, for {self.model}. On held-out questions:\n"
+            f"min_score {self.min_score:.4g}, for {self.model} with "
+            f"reading={self.config.reading!r} and precision={self.config.precision!r}. "
+            "On held-out questions:\n"
             f"  wrong refusals (answerable, but told 'not found'): {self.wrong_refusals:.1%}\n"
             f"  wrong answers (unanswerable, but given passages): {answers}\n"
             f"  right passage dropped by the threshold: {self.lost_passages:.1%}"

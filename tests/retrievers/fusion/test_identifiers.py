@@ -71,7 +71,7 @@ def test_a_plural_is_not_a_name(word, pinned):
 
 @pytest.mark.parametrize(
     "name",
-    ["macOS", "McDonald", "Q3", "iPhone", "PowerPoint", "eBay", "B2B", "MP3", "Node.js", "C++"],
+    ["macOS", "McDonald", "Q3", "iPhone", "Office365", "eBay", "B2B", "MP3", "Node.js", "C++"],
 )
 def test_a_name_is_not_a_code(name):
     assert fusion(node("n", f"use {name} aqui")).exact_matches(f"e {name}?") == []
@@ -80,6 +80,7 @@ def test_a_name_is_not_a_code(name):
 @pytest.mark.parametrize(
     "code",
     [
+        "PX7Q",
         *("E42", "NR-5", "zx450b", "10.024/2019", "12.345.678/0001-95", "ERR_DENIED", "KeyError"),
         *("NullPointerException", "getUserById", "useState", "config.yaml", "Console.WriteLine"),
     ],

@@ -15,8 +15,9 @@ from llama_index_hybrid_rerank.fusion import ADAPTIVE
 
 FORMAT_VERSION = 2
 
-WHOLE_POOL, FOCUSED_POOL = 30, 14
-_SKIMMING = (("reading", "focused"), ("precision", "fast"), ("pool_size", FOCUSED_POOL))
+WHOLE_POOL = 30
+# Multilingual embeddings are weaker, and more often leave the answer low in the fused list.
+_ENGLISH_POOL, _MULTILINGUAL_POOL = 12, 16
 _FIXED_WEIGHTS = frozenset({"lexical_weight", "rrf_k", "blend"})
 
 logger = logging.getLogger(__name__)
@@ -46,7 +47,7 @@ class HybridConfig(BaseModel):
     exact_identifiers: bool = True
     num_queries: int = Field(default=1, ge=1, description="Above 1, the LLM rewrites the question.")
     pool_size: int = Field(
-        default=FOCUSED_POOL, ge=1, description="How many fused passages are reranked."
+        default=_ENGLISH_POOL, ge=1, description="How many fused passages are reranked."
     )
     rerank: bool = True
     reranker_model: str | None = Field(default=None, description="Unset: chosen by language.")
@@ -94,7 +95,8 @@ class HybridConfig(BaseModel):
             default("reading", "whole")
         if self.reading == "whole":
             default("precision", "exact")
-        default("pool_size", max(FOCUSED_POOL, self.top_n) if skims(self) else WHOLE_POOL)
+        pool = _ENGLISH_POOL if self.language in (None, "en") else _MULTILINGUAL_POOL
+        default("pool_size", max(pool, self.top_n) if skims(self) else WHOLE_POOL)
         return self
 
     def replace(self, **changes: Any) -> Self:
@@ -107,7 +109,10 @@ class HybridConfig(BaseModel):
                 fields.pop("lexical_weight", None)  # there it was only a starting point
                 if self.min_score is None and len(fields) == len(type(self).model_fields) - 1:
                     # A saved file names even the defaults, which were the adaptive mode's.
-                    fields = {k: v for k, v in fields.items() if (k, v) not in _SKIMMING}
+                    usual = type(self)(language=self.language, top_n=self.top_n)
+                    for name in ("reading", "precision", "pool_size"):
+                        if fields[name] == getattr(usual, name):
+                            del fields[name]
         changed = type(self)(**{**fields, **changes})
         if "min_score" not in changes:
             self.check_reading(changed.reading, changed.precision)

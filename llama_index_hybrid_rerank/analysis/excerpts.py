@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import chain
+from itertools import chain, islice, pairwise
 
 import regex
 
@@ -24,7 +24,8 @@ _FITS = 1.4  # so little over the budget that cutting would save nothing
 # A shorter passage opens with its subject, and that lead is always read. A longer one was cut
 # from a document by size; with no lead to pay for, it has room for longer sentences.
 _LONGEST_WITH_LEAD = 2500
-_SHORTEST_PIECE, _LONGEST_BESIDE_LEAD, _LONGEST_PIECE = 25, 150, 250
+_LONGEST_BESIDE_LEAD, _LONGEST_PIECE = 150, 250
+_MOST_PIECES = 20  # each choice looks at every piece, and a list can have thousands
 
 _STEM_LETTERS = 5  # cognates meet, and so do words under a wrongly guessed language
 _REPEAT = 0.3  # what a term is still worth once the excerpt holds it
@@ -50,13 +51,13 @@ class Focus:
             return text
         lead = len(text) * width < _LONGEST_WITH_LEAD
         longest = _LONGEST_BESIDE_LEAD if lead else _LONGEST_PIECE
-        pieces = list(_pieces(text, self._language, longest, round(width)))
+        pieces = list(_pieces(text, self._language, longest // round(width)))
         held = [self._asked.intersection(self._terms(piece)) for piece in pieces]
         # Where the words cannot show the way, as between two languages, the model reads on.
         if len(frozenset().union(*held)) < _FEW_TERMS * max(len(self._asked), 1):
             budget *= 2
         chosen, size = [], 0.0
-        for at in _by_gain(held, lead=lead):
+        for at in islice(_by_gain(held, lead=lead), _MOST_PIECES):
             chosen.append(at)
             if (size := size + len(pieces[at]) * width) >= budget:
                 break
@@ -87,13 +88,10 @@ def _by_gain(held: Sequence[frozenset[str]], *, lead: bool) -> Iterator[int]:
             worth[term] *= _REPEAT
 
 
-def _pieces(text: str, language: str, longest: int, width: int) -> Iterator[str]:
-    """Sentences, the very short joined to the next and the long cut at their best break."""
-    start = 0
-    for end in (*sentence_ends(text, 0, len(text), language), len(text)):
-        if (end - start) * width >= _SHORTEST_PIECE or end == len(text):
-            yield from map(str.strip, _cutter(longest // width).findall(text, start, end))
-            start = end
+def _pieces(text: str, language: str, longest: int) -> Iterator[str]:
+    """Sentences, the long ones cut at their best break."""
+    for start, end in pairwise((0, *sentence_ends(text, 0, len(text), language), len(text))):
+        yield from map(str.strip, _cutter(longest).findall(text, start, end))
 
 
 @cache

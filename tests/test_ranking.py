@@ -102,9 +102,7 @@ def test_a_models_indifference_leaves_the_order(scores):
     assert keys(order(entries([0] * 3), scores, reranker_weight=1)) == [0, 1, 2]
 
 
-@pytest.mark.parametrize(
-    "scores", [[0.01, 0.02, 0.99], [-7, -6, 4], [0, 0, 9], [100, 110, 1000]]
-)
+@pytest.mark.parametrize("scores", [[0.01, 0.02, 0.99], [-7, -6, 4], [0, 0, 9], [100, 110, 1000]])
 def test_its_conviction_changes_it_on_any_scale(scores):
     assert order(entries([0] * 3), scores, reranker_weight=1)[0].key == 2
     assert order(entries([0] * 3), scores, reranker_weight=0)[0].key == 0

@@ -14,6 +14,7 @@ JUDGED_HITS = 3
 
 # BM25 and dense search weigh the same at this coverage, on passages of this many bytes.
 EVEN_COVERAGE, _USUAL_SIZE = 0.5, 800
+_ONE_SENTENCE = 200  # bytes; a vector tells no more of a text for its being shorter still
 COVERAGE_SLOPE, SIZE_SLOPE = 2.2, 0.35
 
 
@@ -40,10 +41,11 @@ def lexical_trust(asked: Set[str], best_hits: Sequence[tuple[Set[str], str]]) ->
     coverage = size = 0.0
     if asked and best_hits:
         coverage = fmean(len(asked & terms) for terms, _ in best_hits) / len(asked)
-        size = fmean(math.log(size_of(text) / _USUAL_SIZE) for _, text in best_hits)
+        sizes = [max(size_of(text), _ONE_SENTENCE) for _, text in best_hits]
+        size = fmean(math.log(one / _USUAL_SIZE) for one in sizes)
     return math.exp(COVERAGE_SLOPE * (coverage - EVEN_COVERAGE) + SIZE_SLOPE * size)
 
 
 def size_of(text: str) -> int:
-    """A text's bytes, which compare better between scripts than its characters. At least 1."""
-    return len(text.encode(errors="replace")) or 1
+    """A text's bytes, which compare better between scripts than its characters."""
+    return len(text.encode(errors="replace"))

@@ -17,8 +17,8 @@ from llama_index.core.schema import QueryBundle
 from benchmarks.collection import Collection, described_collection
 from benchmarks.models import default_engine
 from benchmarks.pipeline import TOP_N, index_of
+from benchmarks.tuning import golden_set
 from llama_index_hybrid_rerank import ranking
-from llama_index_hybrid_rerank.evaluation import Question
 from llama_index_hybrid_rerank.evaluation.tuning.grid import Fusion
 from llama_index_hybrid_rerank.evaluation.tuning.recording import Recording
 from llama_index_hybrid_rerank.fusion import adaptive
@@ -44,17 +44,19 @@ def measure(collection: Collection) -> tuple[str, Table]:
         for weight in WEIGHTS
     }
     runs = {setting: {} for setting in product(TRUSTS, (0, *WEIGHTS))}
-    for key, text in collection.queries.items():
+    for question in golden_set(collection):
         scores = {}
         for trust in TRUSTS:
             with patch.multiple(adaptive, **dict(zip(NAMES, trust, strict=True))):
-                recording = Recording(Question(id=key, text=text), retriever)
+                recording = Recording(question, retriever)
             recording.scores = scores
             entries = ranking.first(recording.fused(Fusion.of(engine.config), count), count)
             pool = recording.pool(entries, model)
             orders = {w: recording.reranked(entries, pool, one) for w, one in rerankers.items()}
             for weight, order in {0: entries, **orders}.items():
-                runs[trust, weight][key] = [entry.key for entry in ranking.first(order, TOP_N)]
+                runs[trust, weight][question.id] = [
+                    entry.key for entry in ranking.first(order, TOP_N)
+                ]
     return model.model_name, {setting: collection.ndcg(run) for setting, run in runs.items()}
 
 

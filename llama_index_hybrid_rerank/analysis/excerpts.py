@@ -20,6 +20,7 @@ from llama_index_hybrid_rerank.analysis.sentences import sentence_ends
 
 # In characters. The piece that passes the budget is kept, so an excerpt has about 50 words.
 BUDGET = 260
+_METADATA_BUDGET = BUDGET // 2  # beside that, so that it cannot crowd out the text
 _FITS = 1.4  # so little over the budget that cutting would save nothing
 # A shorter passage opens with its subject, and that lead is always read. A longer one was cut
 # from a document by size; with no lead to pay for, it has room for longer sentences.
@@ -43,9 +44,9 @@ class Focus:
         self._stems = _stems(self._language)
         self._asked = frozenset(self._terms(question))
 
-    def excerpt(self, text: str, budget: int = BUDGET) -> str:
+    def excerpt(self, text: str) -> str:
         """The sentences that add the most of the question's terms, in their order."""
-        sample = text[:BUDGET]
+        sample, budget = text[:BUDGET], BUDGET
         width = 1 + 2 * len(_WIDE.findall(sample)) / max(len(sample), 1)  # 漢 costs three letters
         if len(text) * width <= _FITS * budget:
             return text
@@ -62,6 +63,20 @@ class Focus:
             if (size := size + len(pieces[at]) * width) >= budget:
                 break
         return " ".join(pieces[at] for at in sorted(chosen))
+
+    def fields(self, metadata: str) -> str:
+        """The lines that hold the most of the question's terms, and short ones that still fit."""
+        if len(metadata) <= _METADATA_BUDGET:
+            return metadata
+        cut = _cutter(_METADATA_BUDGET).findall
+        lines = [piece.strip() for line in metadata.splitlines() for piece in cut(line)]
+        matches = [len(self._asked.intersection(self._terms(line))) for line in lines]
+        chosen, room = [], _METADATA_BUDGET
+        for at in sorted(range(len(lines)), key=lambda at: (-matches[at], len(lines[at]))):
+            if room >= (1 if matches[at] else len(lines[at])):
+                chosen.append(at)
+                room -= len(lines[at]) + 1
+        return "".join(f"{lines[at]}\n" for at in sorted(chosen))
 
     def _terms(self, text: str) -> Iterator[str]:
         return chain.from_iterable(map(self._stems.__getitem__, text.split()))

@@ -9,7 +9,7 @@ from llama_index.core.bridge.pydantic import Field, PrivateAttr, field_validator
 from llama_index.core.schema import BaseNode, MetadataMode
 
 from llama_index_hybrid_rerank.analysis import resolve_language
-from llama_index_hybrid_rerank.analysis.excerpts import BUDGET, Focus
+from llama_index_hybrid_rerank.analysis.excerpts import Focus
 from llama_index_hybrid_rerank.inference.loading import load_backend
 from llama_index_hybrid_rerank.inference.scorer import MAX_CHARACTERS, CrossEncoderScorer
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
@@ -109,11 +109,9 @@ class CrossEncoderRerank(BaseRerank):
 
 
 def _focused(focus: Focus, passage: str, text: str) -> str:
-    """Metadata has a budget of its own, so that it cannot crowd out the text."""
+    """An excerpt of `passage`, which is a node's metadata and then its `text`."""
     passage, text = passage.rstrip(), text.rstrip()
     if not passage.endswith(text):  # the node has a template of its own
         return focus.excerpt(passage[:MAX_CHARACTERS])
-    heading = passage.removesuffix(text)[:MAX_CHARACTERS]
-    if len(heading) > BUDGET // 2:
-        heading = focus.excerpt(heading.replace("\n", "\n\n"), BUDGET // 4) + "\n\n"
-    return heading + focus.excerpt(text[:MAX_CHARACTERS])
+    metadata = passage.removesuffix(text)
+    return focus.fields(metadata[:MAX_CHARACTERS]) + focus.excerpt(text[:MAX_CHARACTERS])

@@ -40,6 +40,14 @@ def test_it_reads_on_when_no_word_matches():
     assert len(Focus("¿Es nueva la bomba?").excerpt(text)) > 1.5 * len(Focus("pump").excerpt(text))
 
 
+def test_of_long_metadata_it_keeps_what_matches_and_what_is_short():
+    path, section = "file_path: " + "/srv/handbook" * 7, "section: /Benefits/Parental leave/"
+    metadata = f"{path}\nyear: 2024\nnotes: {FILLER * 50}\n{section}\n\n"
+    kept = Focus("How long is parental leave?").fields(metadata).splitlines()
+    assert (kept[0], kept[-1]) == ("year: 2024", section)
+    assert sum(map(len, kept)) <= 130
+
+
 @given(
     st.text(max_size=20), st.text("ab .\n!漢。\ud800", min_size=1, max_size=30), st.integers(1, 400)
 )

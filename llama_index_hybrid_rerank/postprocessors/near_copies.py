@@ -9,11 +9,12 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cache, cached_property
 from itertools import pairwise
 
 from llama_index.core.schema import BaseNode
 
-from llama_index_hybrid_rerank.analysis import Analyzer
+from llama_index_hybrid_rerank.analysis import Analyzer, detect_language
 from llama_index_hybrid_rerank.analysis.sentences import sentence_ends
 from llama_index_hybrid_rerank.results import text_of
 
@@ -28,8 +29,14 @@ _FILE_FACTS = frozenset(
 )
 _FILE_NAME_KEY = re.compile(r"file[_ ]?(?:name|path)", re.IGNORECASE)
 _MAYBE_FILE_NAME_KEY = re.compile(r"file|path|source", re.IGNORECASE)
-_EXTENSION = re.compile(r"\.[A-Za-z][A-Za-z0-9]{1,3}\Z")
-_WORDS = Analyzer("und")
+_DOCUMENT = re.compile(
+    r"(?!\w+://).*\.(?:pdf|docx?|odt|rtf|txt|md|rst|html?|epub|pptx?|xlsx?|csv|json|xml)",
+    re.IGNORECASE,
+)
+_COPY_NUMBER = re.compile(r"\(\d+\)")
+_RECASED_WORDS = 5  # fewer may be units or flags: 5 mW, git branch -D
+
+_analyzer = cache(Analyzer)
 
 
 @dataclass(frozen=True)
@@ -46,10 +53,15 @@ class _Passage:
         return cls(text, [upper[a:b].lstrip().rstrip(_FULL_STOPS) for a, b in pairwise(ends)])
 
     @property
-    def case_matters(self) -> bool:
-        """It tells 5 mW from 5 MW, unless a passage of several words was put in one case."""
-        one_case = self.text.isupper() or self.text.islower() or self.text.istitle()
-        return not one_case or sum(word != word.swapcase() for word in self.text.split()) < 5
+    def in_one_case(self) -> bool:
+        return self.text.isupper() or self.text.islower() or self.text.istitle()
+
+    def same_case_as(self, other: "_Passage") -> bool:
+        """Whether its words have the case they have in `other`, or one was recased as a whole."""
+        if self.text[1:] in other.text:
+            return True
+        recased = set(self.text.split()).difference(other.text.split())
+        return len(recased) >= _RECASED_WORDS and (self.in_one_case or other.in_one_case)
 
 
 class SeenPassages:
@@ -76,21 +88,28 @@ class SeenPassages:
         return (
             len(new.text) >= self._threshold * len(old.text)
             and old.sentences[start : start + len(new.sentences)] == new.sentences
-            and (new.text in old.text or not (new.case_matters and old.case_matters))
+            and new.same_case_as(old)
         )
 
     def _labels(self, node: BaseNode) -> Hashable:
-        """The metadata that the LLM sees. Of a file's name, only what the question mentions."""
+        """What the question mentions of a file's name, and the other metadata that the LLM sees."""
         labels: set[tuple[str, str]] = set()
         for key, value in node.metadata.items():
-            if key in node.excluded_llm_metadata_keys or key in _FILE_FACTS:
-                continue
             if _names_a_file(key, text := str(value)):
-                mentioned = set(_WORDS(text)).intersection(_WORDS(self._question))
-                labels.update((key, word) for word in mentioned)
-            else:
+                labels.update((key, term) for term in self._mentioned(text))
+            elif key not in node.excluded_llm_metadata_keys and key not in _FILE_FACTS:
                 labels.add((key, text))
         return frozenset(labels)
+
+    def _mentioned(self, file_name: str) -> frozenset[str]:
+        analyzer, asked = self._asked
+        return asked.intersection(analyzer(_COPY_NUMBER.sub(" ", file_name)))
+
+    @cached_property
+    def _asked(self) -> tuple[Analyzer, frozenset[str]]:
+        """In the question's language, so that the "of" in "Copy of" names no file."""
+        analyzer = _analyzer(detect_language(self._question))
+        return analyzer, frozenset(analyzer(self._question))
 
 
 def _layout(text: str) -> Hashable:
@@ -103,5 +122,5 @@ def _layout(text: str) -> Hashable:
 def _names_a_file(key: str, value: str) -> bool:
     return bool(
         _FILE_NAME_KEY.fullmatch(key)
-        or (_MAYBE_FILE_NAME_KEY.fullmatch(key) and _EXTENSION.search(value))
+        or (_MAYBE_FILE_NAME_KEY.fullmatch(key) and _DOCUMENT.fullmatch(value))
     )

@@ -46,6 +46,7 @@ def test_three_copies_give_way_to_the_next_distinct_passages(rerank):
     [
         POLICY,
         POLICY.upper(),
+        POLICY.lower(),
         unicodedata.normalize("NFD", POLICY),
         POLICY.replace(" ", "\n  "),
         POLICY.replace("motorista", "**moto\u00adrista**"),
@@ -109,6 +110,7 @@ def test_any_difference_in_wording_sets_passages_apart(shared, one, other):
     [
         ("激光器的最大功率为5 mW。", "激光器的最大功率为5 MW。"),
         ("rm -r build", "rm -R build"),
+        ("run git branch -d old to remove it", "run git branch -D old to remove it"),
         ("if late:\n    warn()\n    stop()", "if late:\n    warn()\nstop()"),
         ("Ana\tx\t\nBia\t\tx", "Ana\t\tx\nBia\tx\t"),
     ],
@@ -164,8 +166,30 @@ def test_a_file_saved_twice_is_one_unless_the_question_names_the_files(key):
     assert distinct(*files, question="Compare a multa de Ambev e Natura") == ["ambev", "natura"]
 
 
-def test_a_source_that_is_no_file_sets_passages_apart():
-    assert distinct(node("a", POLICY, source="RH"), node("b", POLICY, source="TI")) == ["a", "b"]
+@pytest.mark.parametrize(
+    ("copy", "question"),
+    [
+        ("Copy of fleet.pdf", "What is the size of the fine in the fleet?"),
+        ("Cópia de fleet.pdf", "Qual é o valor de uma multa?"),
+        ("fleet (1).pdf", "Is the fine due after 1 month?"),
+    ],
+)
+def test_what_a_file_manager_adds_to_a_name_sets_nothing_apart(copy, question):
+    files = node("a", POLICY, file_path="fleet.pdf"), node("b", POLICY, file_path=copy)
+    assert distinct(*files, question=question) == ["a"]
+
+
+def test_the_files_that_a_question_names_are_kept_even_if_the_llm_sees_no_name():
+    files = [node(name, POLICY, file_name=f"{name}.txt") for name in ("ambev", "natura")]
+    for file in files:
+        file.excluded_llm_metadata_keys = ["file_name"]
+    assert distinct(*files, question="Compare Ambev e Natura") == ["ambev", "natura"]
+
+
+@pytest.mark.parametrize("source", ["{}", "{}.com", "ana@{}.com", "https://{}.com/terms.html"])
+def test_a_source_that_is_no_file_sets_passages_apart(source):
+    nodes = [node(name, POLICY, source=source.format(name)) for name in ("ambev", "natura")]
+    assert distinct(*nodes) == ["ambev", "natura"]
 
 
 def test_nodes_without_text_are_not_copies():

@@ -122,9 +122,16 @@ def fused(
 
 
 def pool(entries: Sequence[Entry], size: int | None, text: Texts) -> list[Entry]:
-    """What a reranker reads: the first `size` entries, and one more for each repeated text."""
+    """What a reranker reads: the first `size` entries, and more where those would be wasted.
+
+    A repeated text takes no place, and pins take a third of the places at most.
+    """
     chosen = first(entries, size)
-    while size and len(chosen) < len(entries) and len({text(one.key) for one in chosen}) < size:
+    while size and len(chosen) < len(entries):
+        pinned = {text(entry.key) for entry in chosen if entry.pins}
+        others = {text(entry.key) for entry in chosen} - pinned
+        if len(others) + min(len(pinned), size // 3) >= size:
+            break
         chosen = first(entries, len(chosen) + 1)
     return chosen
 

@@ -59,6 +59,11 @@ def test_a_repeated_text_takes_no_place_in_the_pool():
     assert keys(pool(entries([0] * 7), 3, "aabacde".__getitem__)) == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.parametrize(("pinned", "read"), [(0, 12), (4, 12), (5, 13), (10, 18)])
+def test_pins_take_a_third_of_the_pool_at_most(pinned, read):
+    assert keys(pool(entries([1] * pinned + [0] * 20), 12, str)) == list(range(read))
+
+
 def test_what_the_model_did_not_read_follows_what_it_did():
     assert keys(order(entries([0] * 4), [-9.0, 3.0], reranker_weight=1)) == [1, 0, 2, 3]
 

@@ -1,6 +1,6 @@
 """Swap small hits for the larger passages that they were cut from."""
 
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any, Literal, Self
 
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
@@ -89,15 +89,11 @@ class ParentExpander(BaseNodePostprocessor):
         for hit in allowed:
             families.setdefault(_family_id(hit), []).append(hit)
 
-        leaders = [family[0] for family in families.values()]
-        placed = {_family_id(leaders[at]) for at in Candidates(leaders).first(self.top_n)}
-        if placed != {_family_id(hit) for hit in leaders[: self.top_n]}:  # Pins had to make room.
-            allowed.sort(key=lambda hit: _family_id(hit) not in placed)
-
-        passages: list[NodeWithScore] = []
+        placed: dict[int, NodeWithScore] = {}
         room = self.token_budget
         served: set[str] = set()
-        for hit in allowed:
+        for at in self._turns(allowed, families):
+            hit = allowed[at]
             family = _family_id(hit)
             if family in served or hit.node_id in served:
                 continue
@@ -106,16 +102,32 @@ class ParentExpander(BaseNodePostprocessor):
                 if passes(filter_fields(passage.node)) and (room is None or cost <= room):
                     room = None if room is None else room - cost
                     served.add(passage.node_id)
-                    passages.append(passage)
+                    placed[at] = passage
                     break
-            if len(passages) == self.top_n:
+            if len(placed) == self.top_n:
                 break
+        passages = [placed[at] for at in sorted(placed)]
         if allowed and not passages:  # An empty list would read as "nothing relevant".
             raise ConfigurationError(
                 f"token_budget={self.token_budget} holds none of the passages; the smallest has "
                 f"{min(self._cost(hit.node) for hit in allowed)} tokens."
             )
         return passages
+
+    def _turns(
+        self, hits: list[NodeWithScore], families: dict[str, list[NodeWithScore]]
+    ) -> Iterable[int]:
+        """The order in which hits claim places and tokens: their own, unless pins must make room.
+
+        The budget may end after two passages, so the hit that wins a place on merit is served next.
+        """
+        leaders = [at for at, hit in enumerate(hits) if hit is families[_family_id(hit)][0]]
+        candidates = Candidates([hits[at] for at in leaders])
+        cuts = candidates.first(min(self.top_n or 2, 2)), candidates.first(self.top_n)
+        ahead = list(dict.fromkeys(leaders[place] for cut in cuts for place in cut))
+        if ahead == leaders[: len(ahead)]:
+            return range(len(hits))
+        return dict.fromkeys([*ahead, *range(len(hits))])
 
     def _offers(
         self, hit: NodeWithScore, family: list[NodeWithScore], step: Stage

@@ -26,7 +26,8 @@ _CODE = regex.compile(
       \d\D*+\d | \w[-/.]\d | \d[-/]\w                # two digits, or one at a joint: E42, NR-5
     | \b(?=[\p{Lu}\d]{4})\p{Lu}*+\d                 # or one in a longer run of capitals: PX7Q
     | \w[_@]\w | \w\(\)                              # ERR_DENIED, ana@acme.com, getURLs()
-    | \w\.\w++\.\w | (?<![\w.])\p{Ll}++\.\p{L}{2}    # java.lang.Long, config.yaml
+    | \w\.\w++\.\w                                   # java.lang.Long
+    | \w\.(?!(?:js|com|net|org|io|ai)\b)\p{Ll}{2}    # README.md, JSON.parse
     | \w\.\p{L}\p{Ll}++\p{Lu}                        # Console.WriteLine
     | (?<!\w)\p{Ll}{2,}+\p{Lu}\p{Ll}                 # useState
     | \p{Ll}\p{Lu}\p{Ll}++\p{Lu}\p{Ll}               # InvalidUserName
@@ -34,7 +35,8 @@ _CODE = regex.compile(
     """,
     regex.VERBOSE,
 )
-_NUMBERED_NAME = regex.compile(r"\W*\p{Ll}?\p{Lu}\p{Ll}{2,}+\d{1,3}\W*")  # Office365, iPhone15
+# Office365 and iPhone15, but not Error404
+_NUMBERED_NAME = regex.compile(r"\W*+(?!Err)\p{Ll}?\p{Lu}\p{Ll}{2,}+\d{1,3}\W*")
 _WORD = regex.compile(rf"[^\s{UNSPACED}]+")
 
 

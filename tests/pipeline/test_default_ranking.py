@@ -65,6 +65,15 @@ def test_pins_never_take_every_place(options):
     assert final.results[0].ranking.first_relevant == len(found)
 
 
+def test_pins_do_not_spend_the_parents_whole_budget():
+    steps = "Press next and wait. " * 170
+    apps = [node(f"app{n}", f"Install app {n} on the ZX-450B. {steps}") for n in range(6)]
+    index = VectorStoreIndex([*apps, node("a", f"{ANSWER}. {steps}")])
+    engine = hybrid_query_engine(index, reranker=Prefers(), parents=True)
+    found = ids(engine.retrieve("Can I expense a personal ZX-450B laptop?"))
+    assert [key[:3] for key in found] == ["app", "app", "a"]
+
+
 def test_each_code_of_a_comparison_keeps_its_passage():
     flaws = [node(f"c{n}", f"CVE-2024-100{n} is a flaw in the router") for n in range(3)]
     index = VectorStoreIndex([*flaws, node("other", "The canteen opens at nine")])
@@ -193,6 +202,14 @@ class TestWithTheCrossEncoder:
         assert reranking.before_ids.index("a") == 20
         assert "a" in reranking.details["model_scores"]
         assert sorted(key[0] for key in ids(engine.retrieve("laptop expense"))) == ["a", "c"]
+
+    def test_pins_do_not_crowd_the_answer_out_of_the_pool(self):
+        apps = [node(f"app{n}", f"Install app {n} on the ZX-450B") for n in range(10)]
+        lures = [node(f"bag{n}", f"Can I expense a personal laptop bag {n}") for n in range(3)]
+        engine = hybrid_query_engine(VectorStoreIndex([*apps, *lures, node("a", ANSWER)]))
+        reranking = stage_of(engine, "Can I expense a personal ZX-450B laptop?", "rerank")
+        assert reranking.before_ids.index("a") >= engine.config.pool_size
+        assert "a" in reranking.details["model_scores"]
 
     def test_children_of_few_parents_still_fill_the_list(self):
         index = index_over(vector_store("default"))

@@ -71,7 +71,10 @@ def test_a_plural_is_not_a_name(word, pinned):
 
 @pytest.mark.parametrize(
     "name",
-    ["macOS", "McDonald", "Q3", "iPhone", "Office365", "eBay", "B2B", "MP3", "Node.js", "C++"],
+    [
+        *("macOS", "McDonald", "Q3", "iPhone", "Office365", "eBay", "B2B", "MP3", "Node.js", "C++"),
+        *("node.js", "amazon.com", "ASP.NET"),
+    ],
 )
 def test_a_name_is_not_a_code(name):
     assert fusion(node("n", f"use {name} aqui")).exact_matches(f"e {name}?") == []
@@ -83,6 +86,7 @@ def test_a_name_is_not_a_code(name):
         "PX7Q",
         *("E42", "NR-5", "zx450b", "10.024/2019", "12.345.678/0001-95", "ERR_DENIED", "KeyError"),
         *("NullPointerException", "getUserById", "useState", "config.yaml", "Console.WriteLine"),
+        *("Error404", "README.md", "JSON.parse"),
     ],
 )
 def test_a_code_is(code):

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 from uuid import uuid4
@@ -18,6 +19,7 @@ FORMAT_VERSION = 2
 WHOLE_POOL = 30
 # Multilingual embeddings are weaker, and more often leave the answer low in the fused list.
 _ENGLISH_POOL, _MULTILINGUAL_POOL = 12, 16
+_EVEN = 0.5
 _FIXED_WEIGHTS = frozenset({"lexical_weight", "rrf_k", "blend"})
 
 logger = logging.getLogger(__name__)
@@ -41,7 +43,7 @@ class HybridConfig(BaseModel):
     mode: Literal["reciprocal_rerank", "relative_score", "dist_based_score", "adaptive"] = (
         "adaptive"
     )
-    lexical_weight: float = Field(default=0.5, ge=0, le=1, description="Dense gets the rest.")
+    lexical_weight: float = Field(default=_EVEN, ge=0, le=1, description="Dense gets the rest.")
     rrf_k: int = Field(default=60, ge=0)
     retriever_top_k: int = Field(default=100, ge=1, description="The depth of each search.")
     exact_identifiers: bool = True
@@ -103,20 +105,41 @@ class HybridConfig(BaseModel):
         """A validated copy with some fields changed."""
         fields = self.model_dump(exclude_unset=True)
         if self.mode == ADAPTIVE:
-            if changes.keys() & _FIXED_WEIGHTS:
+            if self._asks_for_fixed_weights(changes):
                 changes.setdefault("mode", "relative_score")
             if changes.get("mode", ADAPTIVE) != ADAPTIVE:
-                fields.pop("lexical_weight", None)  # there it was only a starting point
-                if self.min_score is None and len(fields) == len(type(self).model_fields) - 1:
-                    # A saved file names even the defaults, which were the adaptive mode's.
-                    usual = type(self)(language=self.language, top_n=self.top_n)
-                    for name in ("reading", "precision", "pool_size"):
-                        if fields[name] == getattr(usual, name):
-                            del fields[name]
+                fields = {name: fields[name] for name in fields.keys() - self._bound_to_the_mode()}
         changed = type(self)(**{**fields, **changes})
+        outgrown = "top_n" in changes and changed.top_n > changed.pool_size
+        if outgrown and "pool_size" not in changes and skims(changed):
+            changed = changed.replace(pool_size=changed.top_n)
         if "min_score" not in changes:
             self.check_reading(changed.reading, changed.precision)
         return changed
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """`replace`, so that the defaults follow here too."""
+        return self.replace(**(update or {}))
+
+    def _asks_for_fixed_weights(self, changes: Mapping[str, Any]) -> bool:
+        """Where the adaptive mode was asked for, a lexical weight only leans it.
+
+        Files and engines record the mode unasked, and then always with a blend.
+        """
+        given = self.model_fields_set
+        asked = ("mode" in given and "blend" not in given) or self.lexical_weight != _EVEN
+        named = changes.keys() & _FIXED_WEIGHTS
+        return bool(named - {"lexical_weight"} if asked else named)
+
+    def _bound_to_the_mode(self) -> set[str]:
+        """The fields that do not go along from the adaptive mode to fixed weights."""
+        names = {"lexical_weight"}
+        saved = self.model_fields_set >= type(self).model_fields.keys()
+        if saved and self.min_score is None:  # A file names even the defaults.
+            usual = type(self)(language=self.language, top_n=self.top_n)
+            reads = ("reading", "precision", "pool_size")
+            names.update(name for name in reads if getattr(self, name) == getattr(usual, name))
+        return names
 
     def check_reading(self, reading: str, precision: str) -> None:
         """Refuse to carry `min_score` over to other scores than those it was set for."""

@@ -50,7 +50,7 @@ class Candidates:
         return text_of(self._hits[position].node)
 
     def pool(self, size: int | None) -> list[int]:
-        """The positions of the hits that a reranker with this `pool_size` reads."""
+        """The positions of the hits that a reranker reads, with a pool of this size."""
         return [entry.key for entry in ranking.pool(self.entries, size, self.text)]
 
     def hits_in(self, order: Sequence[ranking.Entry]) -> list[NodeWithScore]:

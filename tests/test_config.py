@@ -73,6 +73,21 @@ def test_naming_a_fixed_weight_gives_all_the_defaults_of_format_1(named, tmp_pat
     assert ranking_of(HybridConfig(**named)) == FIXED | named
     assert ranking_of(HybridConfig(top_n=3).replace(**named)) == FIXED | named
     assert ranking_of(HybridConfig.model_validate(named)) == FIXED | named
+    assert ranking_of(HybridConfig().model_copy(update=named)) == FIXED | named
+
+
+def test_a_lexical_weight_leans_an_adaptive_mode_that_was_asked_for(tmp_path):
+    HybridConfig(mode="adaptive", lexical_weight=0.2).save(tmp_path / "c.json")
+    for config in (HybridConfig(mode="adaptive"), HybridConfig.load(tmp_path / "c.json")):
+        leaned = config.replace(lexical_weight=0.3)
+        assert (leaned.mode, leaned.lexical_weight, leaned.reading) == ("adaptive", 0.3, "focused")
+        assert ranking_of(config.replace(blend=0.5)) == FIXED
+
+
+def test_a_saved_pool_grows_with_top_n(tmp_path):
+    HybridConfig().save(tmp_path / "c.json")
+    saved = HybridConfig.load(tmp_path / "c.json")
+    assert [saved.replace(top_n=top_n).pool_size for top_n in (3, 20)] == [12, 20]
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from llama_index_hybrid_rerank.postprocessors.cross_encoder import CrossEncoderR
 _ANSWER_OPTIONS = frozenset(inspect.signature(get_response_synthesizer).parameters)
 _MODEL_OPTIONS = ("reranker_model", "reading", "precision")
 _RERANKING_OPTIONS = (*_MODEL_OPTIONS, "reranker_weight", "blend", "min_score", "min_score_model")
+_INHERITED = {"top_n": "top_n", "passages_read": "pool_size", "reranker_weight": "reranker_weight"}
 _HINTS = {
     "similarity_top_k": "top_n (passages returned) or retriever_top_k (depth of each search)",
     "alpha": "lexical_weight",
@@ -78,14 +79,14 @@ def with_reranker_settings(
     _refuse(settings, _MODEL_OPTIONS, "reranker= is given; set it on the reranker")
     given = config.model_fields_set
     inherited: dict[str, Any] = {"reranker_model": None, "mode": config.mode}
-    for name in ("top_n", "pool_size", "reranker_weight"):
-        own = getattr(reranker, name)
-        if name in reranker.model_fields_set and name not in given and own is not None:
+    for field, name in _INHERITED.items():
+        own = getattr(reranker, field)
+        if field in reranker.model_fields_set and name not in given and own is not None:
             inherited[name] = own
     if "blend" not in given:
         inherited["blend"] = reranker.blend
-    names_blend = "blend" in reranker.model_fields_set and reranker.reranker_weight is None
-    if names_blend and "mode" not in given:
+    has_blend = reranker.blend or "blend" in reranker.model_fields_set
+    if has_blend and reranker.reranker_weight is None and "mode" not in given:
         _refuse(settings, ["reranker_weight"], "the reranker has a blend")
         inherited["mode"] = "relative_score"
     if config.min_score is None and "min_score" not in settings:

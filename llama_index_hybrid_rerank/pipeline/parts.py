@@ -119,5 +119,5 @@ def ranking_settings(config: HybridConfig) -> dict[str, Any]:
     return {
         "blend": config.blend,
         "reranker_weight": config.reranker_weight if config.mode == ADAPTIVE else None,
-        "pool_size": config.pool_size if skims(config) else None,
+        "passages_read": config.pool_size if skims(config) else None,
     }

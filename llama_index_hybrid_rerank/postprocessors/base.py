@@ -54,7 +54,7 @@ class BaseRerank(BaseNodePostprocessor):
         allow_inf_nan=False,
         description="In place of blend, after adaptive fusion: 1 is what the model deserves.",
     )
-    pool_size: int | None = Field(
+    passages_read: int | None = Field(
         default=None, ge=1, description="How many passages the model reads. The rest follow them."
     )
     timeout: float | None = Field(
@@ -69,6 +69,11 @@ class BaseRerank(BaseNodePostprocessor):
             super().__init__(**options)
         except ValidationError as error:
             raise invalid_options(type(self).__name__, error) from None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "blend":  # It would have no effect beside the weight that an engine set.
+            self.reranker_weight = None
 
     @property
     def model_name(self) -> str:
@@ -129,7 +134,7 @@ class BaseRerank(BaseNodePostprocessor):
             raise InputError(f"{self.class_name()} needs query_bundle= or query_str=")
         query = query_bundle.query_str
         given = Candidates(hits)
-        read = given.pool(self.pool_size)
+        read = given.pool(self.passages_read)
         run = Run(self.class_name(), query_bundle, [hits[at] for at in read], self.timeout)
         job = _Reranking(run, query, [hit.node for hit in run.hits])
         with self._announced(job):

@@ -153,11 +153,34 @@ def test_a_call_that_names_fixed_weights_ranks_as_version_0_1_did(collection, ca
     engines = [hybrid_query_engine(index, reranker=reranker, **call["options"])]
     default = hybrid_query_engine(index, reranker=reranker)
     engines.append(default.with_config(default.config.replace(**call["options"])))
+    engines.append(default.with_config(default.config.model_copy(update=call["options"])))
     for engine in engines:
         for question, expected in zip(golden.questions, call["hits"], strict=False):
             found = engine.retrieve(question.text)
             assert ids(found) == list(expected)
             assert [hit.score for hit in found] == pytest.approx(list(expected.values()), abs=1e-5)
+
+
+def test_a_subclass_keeps_its_own_blend_and_pool_size(collection):
+    class Remote(OverlapRerank):
+        blend: float = 0.4
+        pool_size: int = 4  # connections
+
+    index, golden = collection
+    engine = hybrid_query_engine(index, reranker=Remote())
+    named = hybrid_query_engine(index, reranker=OverlapRerank(), blend=0.4)
+    assert engine.retrieve(golden.questions[1].text) == named.retrieve(golden.questions[1].text)
+    assert engine.reranker.pool_size == 4
+
+
+def test_a_blend_that_is_assigned_takes_effect(collection):
+    index, golden = collection
+    engine = hybrid_query_engine(index, reranker=OverlapRerank(sign=-9))
+    question = golden.questions[1].text
+    fused = ids(engine.retriever.retrieve(question))[:5]
+    assert ids(engine.retrieve(question)) != fused
+    engine.reranker.blend = 1
+    assert ids(engine.retrieve(question)) == fused
 
 
 @pytest.mark.models
@@ -177,8 +200,8 @@ class TestWithTheCrossEncoder:
 
     def test_a_threshold_lets_no_unread_passage_through(self, collection):
         index, golden = collection
-        config = HybridConfig(min_score=0, reading="focused", pool_size=3, top_n=3)
-        engine = hybrid_query_engine(index, config=config, top_n=10)
+        config = HybridConfig(min_score=0, reading="focused", pool_size=3, top_n=10)
+        engine = hybrid_query_engine(index, config=config)
         assert len(engine.retrieve(golden.questions[1].text)) == 3
 
     def test_compare_reads_past_the_pool_without_enlarging_it(self, collection):

@@ -169,7 +169,7 @@ def _score(
 ) -> _Scored:
     with asking(question), stage("query", "calibrate", query=question.text) as query:
         hits = engine.retriever.retrieve(question.text)
-        nodes = [hits[at].node for at in Candidates(hits).pool(reranker.pool_size)]
+        nodes = [hits[at].node for at in Candidates(hits).pool(reranker.passages_read)]
         refuse_degraded(query.failures)
         scores = (
             checked(reranker.score(question.text, nodes), len(nodes), reranker) if nodes else []

@@ -67,7 +67,7 @@ class Recording:
             self.scores.update(zip(missing, scores, strict=True))
 
     def pool(self, entries: Sequence[ranking.Entry], reranker: BaseRerank) -> list[str]:
-        return [entry.key for entry in ranking.pool(entries, reranker.pool_size, self.text)]
+        return [entry.key for entry in ranking.pool(entries, reranker.passages_read, self.text)]
 
     def reranked(
         self, entries: Sequence[ranking.Entry], pool: Sequence[str], reranker: BaseRerank

@@ -204,6 +204,11 @@ def first(entries: Iterable[Entry], count: int | None) -> list[Entry]:
     return [entry for entry in (*chosen, *others) if entry not in losers]
 
 
+def led_by_first(entries: Sequence[Entry], count: int) -> list[Entry]:
+    """All entries, led by those that a cut to `count` keeps: not the head, if pins fill that."""
+    return list({entry.key: entry for entry in (*first(entries, count), *entries)}.values())
+
+
 def guessed_logits(scores: Sequence[float]) -> list[float]:
     """Scores on an unknown scale: probabilities if all lie within 0-1, and otherwise logits."""
     if all(0 <= score <= 1 for score in scores):

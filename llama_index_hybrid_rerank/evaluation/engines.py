@@ -7,9 +7,14 @@ from typing import Any
 
 from llama_index.core import VectorStoreIndex
 from llama_index.core.llms import MockLLM
+from llama_index.core.postprocessor.types import BaseNodePostprocessor
+from llama_index.core.schema import NodeWithScore, QueryBundle
 
+from llama_index_hybrid_rerank.config import HybridConfig
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.pipeline import HybridQueryEngine, hybrid_query_engine
+from llama_index_hybrid_rerank.ranking import led_by_first
+from llama_index_hybrid_rerank.results import Candidates
 
 
 def as_engine(engine_or_index: object, options: Mapping[str, Any]) -> HybridQueryEngine:
@@ -27,6 +32,23 @@ def as_engine(engine_or_index: object, options: Mapping[str, Any]) -> HybridQuer
         )
     refuse_options(options)
     return engine_or_index
+
+
+def deepened(engine: HybridQueryEngine, config: HybridConfig) -> HybridQueryEngine:
+    """The engine under a config with a larger `top_n`. What its own would return still leads."""
+    deep = engine.with_config(config)
+    own = len(deep.node_postprocessors) - len(engine._parts.node_postprocessors)
+    deep._node_postprocessors.insert(own, _ReturnedFirst(top_n=engine.config.top_n))
+    return deep
+
+
+class _ReturnedFirst(BaseNodePostprocessor):
+    top_n: int
+
+    def _postprocess_nodes(
+        self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
+    ) -> list[NodeWithScore]:
+        return [nodes[entry.key] for entry in led_by_first(Candidates(nodes).entries, self.top_n)]
 
 
 def refuse_options(options: Mapping[str, Any]) -> None:

@@ -6,14 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from llama_index.core import VectorStoreIndex
-from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.query_engine import RetrieverQueryEngine
-from llama_index.core.schema import NodeWithScore, QueryBundle
 
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.evaluation.comparison import Comparison
 from llama_index_hybrid_rerank.evaluation.diagnosis import diagnose
-from llama_index_hybrid_rerank.evaluation.engines import as_engine, refuse_options
+from llama_index_hybrid_rerank.evaluation.engines import as_engine, deepened, refuse_options
 from llama_index_hybrid_rerank.evaluation.golden import GoldenSet, as_golden
 from llama_index_hybrid_rerank.evaluation.labels.checks import check_golden_set, warn
 from llama_index_hybrid_rerank.evaluation.labels.corpus import corpus_of
@@ -31,7 +29,6 @@ from llama_index_hybrid_rerank.evaluation.runner import (
 )
 from llama_index_hybrid_rerank.pipeline import HybridQueryEngine
 from llama_index_hybrid_rerank.pipeline.parts import candidate_count
-from llama_index_hybrid_rerank.results import Candidates
 
 _DEFAULT_CUT = 10
 
@@ -91,22 +88,7 @@ def uncut(engine: HybridQueryEngine, metrics: Sequence[Metric]) -> HybridQueryEn
     depth = candidate_count(config)
     if engine.reranker is None:  # A deeper list costs nothing, and leaves the order as it is.
         depth = max([depth, *(metric.k or 0 for metric in metrics)])
-    deep = engine.with_config(config.replace(top_n=depth, pool_size=config.pool_size))
-    own = len(deep.node_postprocessors) - len(engine._parts.node_postprocessors)
-    deep._node_postprocessors.insert(own, _ReturnedFirst(top_n=config.top_n))
-    return deep
-
-
-class _ReturnedFirst(BaseNodePostprocessor):
-    """Leads with what a cut to `top_n` returns, which is not the list's head if pins fill that."""
-
-    top_n: int
-
-    def _postprocess_nodes(
-        self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
-    ) -> list[NodeWithScore]:
-        order = dict.fromkeys([*Candidates(nodes).first(self.top_n), *range(len(nodes))])
-        return [nodes[at] for at in order]
+    return deepened(engine, config.replace(top_n=depth, pool_size=config.pool_size))
 
 
 def _stages(engine: HybridQueryEngine) -> dict[str, System]:

@@ -100,6 +100,27 @@ def test_fitted_settings_keep_the_engines_way_of_reading(collection, tmp_path):
         hybrid_query_engine(index, config=calibrated, reranker=CrossEncoderRerank())
 
 
+def test_the_untuned_score_is_the_engines_where_pins_fill_its_head():
+    apps = [node(f"app{n}", f"install app {n} on the ZX-450B") for n in range(9)]
+    index = VectorStoreIndex([*apps, node("a", "we expense a personal laptop")])
+    golden = GoldenSet.from_records(
+        {"query": f"expense a personal ZX-450B laptop {when}", "doc_id": "a"}
+        for when in ("now", "soon", "today")
+    )
+    engine = hybrid_query_engine(index, reranker=OverlapRerank(sign=20))
+    assert tune(engine, golden).untuned["ndcg@10"] == evaluate(engine, golden)["ndcg@10"] > 0
+
+
+@pytest.mark.models
+def test_the_untuned_engine_keeps_its_pool_under_a_deeper_metric(collection):
+    engine, golden = hybrid_query_engine(collection[0]), collection[1].sample(4)
+    untuned = tune(engine, golden, metric="ndcg@20", max_pool_size=20).untuned
+    deep = engine.with_config(engine.config.replace(top_n=20, pool_size=12))
+    assert [one.passages for one in untuned.results] == [
+        one.passages for one in evaluate(deep, golden).results
+    ]
+
+
 class Choosy(OverlapRerank):
     def score(self, query, nodes):
         return [None if value < 0.25 else value for value in super().score(query, nodes)]

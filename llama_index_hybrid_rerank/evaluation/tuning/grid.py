@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from llama_index_hybrid_rerank.config import HybridConfig
+from llama_index_hybrid_rerank.config import HybridConfig, skims
 from llama_index_hybrid_rerank.fusion import ADAPTIVE
 
 _LEXICAL_WEIGHTS = (0.0, 0.2, 0.35, 0.5, 0.6, 0.7, 0.85, 1.0)
@@ -52,7 +52,7 @@ class Candidate:
         fusion = Fusion.of(config)
         if not config.rerank:
             return cls(fusion)
-        return cls(fusion, max(config.pool_size, depth), getattr(config, fusion.balance_field))
+        return cls(fusion, _own_pool(config, depth), getattr(config, fusion.balance_field))
 
     def applied_to(self, config: HybridConfig) -> HybridConfig:
         field, changes = self.fusion.balance_field, asdict(self.fusion)
@@ -84,8 +84,13 @@ def fusions(config: HybridConfig, *, pins_matter: bool) -> list[Fusion]:
 
 def pool_sizes(config: HybridConfig, depth: int, largest: int) -> list[int]:
     """Ascending, and none too small to fill a list of `depth`."""
-    own = max(config.pool_size, depth)
-    return sorted({own, *(size for size in (*_POOL_SIZES, largest) if depth <= size <= largest)})
+    usual = (size for size in (*_POOL_SIZES, largest) if depth <= size <= largest)
+    return sorted({_own_pool(config, depth), *usual})
+
+
+def _own_pool(config: HybridConfig, depth: int) -> int:
+    """Behind a skimmed pool, the unread passages fill the list."""
+    return config.pool_size if skims(config) else max(config.pool_size, depth)
 
 
 def balances(config: HybridConfig, fusion: Fusion) -> list[float]:

@@ -116,8 +116,12 @@ class Sweep:
             recording.score(rerankers[0], dict.fromkeys(chain.from_iterable(pools.values())))
         for row, pool in pools.items():
             lists[row] = recording.reranked(lists[row], pool, rerankers[row])
-        tops = {row: [e.key for e in ranking.first(one, self._depth)] for row, one in lists.items()}
+        tops = {row: self._top(entries) for row, entries in lists.items()}
         return [tops[rows[candidate]] for candidate in alike]
+
+    def _top(self, entries: Sequence[ranking.Entry]) -> list[str]:
+        top = ranking.led_by_first(ranking.first(entries, self._depth), self._config.top_n)
+        return [entry.key for entry in top]
 
 
 def _measured(

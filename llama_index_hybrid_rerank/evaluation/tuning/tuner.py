@@ -12,7 +12,7 @@ from llama_index.core import VectorStoreIndex
 
 from llama_index_hybrid_rerank.config import HybridConfig
 from llama_index_hybrid_rerank.errors import ConfigurationError, InputError
-from llama_index_hybrid_rerank.evaluation.engines import as_engine
+from llama_index_hybrid_rerank.evaluation.engines import as_engine, deepened
 from llama_index_hybrid_rerank.evaluation.golden import GoldenSet, as_golden
 from llama_index_hybrid_rerank.evaluation.intervals import TIE, Difference, paired_difference
 from llama_index_hybrid_rerank.evaluation.labels.checks import check_golden_set, warn
@@ -125,7 +125,7 @@ def tune(
 
     @cache
     def engine_for(choice: int) -> HybridQueryEngine:
-        return engine.with_config(changed(sweep.candidates[choice].applied_to(config), top_n=depth))
+        return deepened(engine, changed(sweep.candidates[choice].applied_to(config), top_n=depth))
 
     @cache
     def replayed(choice: int, position: int) -> QuestionResult:

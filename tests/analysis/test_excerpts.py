@@ -42,7 +42,8 @@ def test_it_reads_on_when_no_word_matches():
 
 def test_of_long_metadata_it_keeps_what_matches_and_what_is_short():
     path, section = "file_path: " + "/srv/handbook" * 7, "section: /Benefits/Parental leave/"
-    metadata = f"{path}\nyear: 2024\nnotes: {FILLER * 50}\n{section}\n\n"
+    notes = "The depot opens at dawn. " * 50
+    metadata = f"{path}\nyear: 2024\nnotes: {notes}\n{section}\n\n"
     kept = Focus("How long is parental leave?").fields(metadata).splitlines()
     assert (kept[0], kept[-1]) == ("year: 2024", section)
     assert sum(map(len, kept)) <= 130

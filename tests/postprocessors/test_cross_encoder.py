@@ -87,7 +87,9 @@ def test_focused_reading_scores_a_short_passage_as_whole_reading_does(english):
 
 
 @pytest.mark.models
-@pytest.mark.parametrize("before", [{}, {"file_path": "/srv/manuals/2024/final" * 6, "n": "7 " * 99}])
+@pytest.mark.parametrize(
+    "before", [{}, {"file_path": "/srv/manuals/2024/final" * 6, "n": "7 " * 99}]
+)
 def test_focused_reading_sees_a_title(before):
     text = OTHER * 30 + "It lasts 24 months. " + OTHER * 5
     nodes = [node(one, text, **before, title=one) for one in ("Warranty of the pump", "Canteen")]

@@ -34,6 +34,7 @@ _NEIGHBOUR = 0.3  # sentences that stand together explain each other
 _FEW_TERMS = 0.25
 
 _WIDE = regex.compile(r"\p{East_Asian_Width=Wide}")
+_OPAQUE = re.compile(r"[!-~]{30}")  # a path, an address or a hash says less than a heading
 
 
 class Focus:
@@ -65,18 +66,29 @@ class Focus:
         return " ".join(pieces[at] for at in sorted(chosen))
 
     def fields(self, metadata: str) -> str:
-        """The lines that hold the most of the question's terms, and short ones that still fit."""
-        if len(metadata) <= _METADATA_BUDGET:
+        """The lines that add the most of the question's terms, and the openings of the others."""
+        if len(metadata) <= _FITS * _METADATA_BUDGET:
             return metadata
-        cut = _cutter(_METADATA_BUDGET).findall
-        lines = [piece.strip() for line in metadata.splitlines() for piece in cut(line)]
-        matches = [len(self._asked.intersection(self._terms(line))) for line in lines]
-        chosen, room = [], _METADATA_BUDGET
-        for at in sorted(range(len(lines)), key=lambda at: (-matches[at], len(lines[at]))):
-            if room >= (1 if matches[at] else len(lines[at])):
-                chosen.append(at)
-                room -= len(lines[at]) + 1
-        return "".join(f"{lines[at]}\n" for at in sorted(chosen))
+        cut = _cutter(_METADATA_BUDGET // 2).findall
+        pieces, ranks = [], []
+        for line in metadata.splitlines():
+            opaque = bool(_OPAQUE.search(line))
+            for place, piece in enumerate(map(str.strip, cut(line))):
+                pieces.append(piece)
+                ranks.append((opaque, place, len(piece)))
+        held = [self._asked.intersection(self._terms(piece)) for piece in pieces]
+        order = sorted(range(len(pieces)), key=ranks.__getitem__)
+        chosen, room, missing = set(), _METADATA_BUDGET, frozenset[str]().union(*held)
+        while missing and room > 0:
+            at = max(order, key=lambda at: len(held[at] & missing))
+            chosen.add(at)
+            room, missing = room - len(pieces[at]) - 1, missing - held[at]
+        for at in order:
+            _, place, size = ranks[at]
+            if at not in chosen and size <= room and (place == 0 or at - 1 in chosen):
+                chosen.add(at)
+                room -= size + 1
+        return "".join(f"{pieces[at]}\n" for at in sorted(chosen))
 
     def _terms(self, text: str) -> Iterator[str]:
         return chain.from_iterable(map(self._stems.__getitem__, text.split()))

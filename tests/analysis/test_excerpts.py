@@ -49,6 +49,22 @@ def test_of_long_metadata_it_keeps_what_matches_and_what_is_short():
     assert sum(map(len, kept)) <= 130
 
 
+PATH = "file_path: /home/ana/legal/contracts/termination-fee/2024/part-3.pdf"
+TITLE = "title: Master services agreement: early termination and its fee"
+
+
+def test_a_heading_that_shares_no_word_with_the_question_goes_before_a_path():
+    title = "title: Responsibility for traffic fines" + " and for other penalties" * 9
+    kept = Focus("Who pays a speeding ticket?").fields(f"page_label: 12\n{PATH}\n{title}\n")
+    assert kept.startswith("page_label: 12\ntitle: Responsibility for traffic fines")
+    assert "file_path" not in kept
+
+
+def test_lines_that_repeat_a_term_leave_room_for_the_one_that_adds_another():
+    metadata = f"{PATH}\n{TITLE}\nsummary: What the termination fee is, and when\nclient: Ambev\n"
+    assert "client: Ambev" in Focus("What is the termination fee for Ambev?").fields(metadata)
+
+
 @given(
     st.text(max_size=20), st.text("ab .\n!漢。\ud800", min_size=1, max_size=30), st.integers(1, 400)
 )

@@ -13,6 +13,7 @@ from llama_index.core.schema import NodeWithScore, QueryBundle
 from llama_index_hybrid_rerank.config import HybridConfig
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.pipeline import HybridQueryEngine, hybrid_query_engine
+from llama_index_hybrid_rerank.postprocessors.parents import ParentExpander, led_by_cut
 from llama_index_hybrid_rerank.ranking import led_by_first
 from llama_index_hybrid_rerank.results import Candidates
 
@@ -38,7 +39,11 @@ def deepened(engine: HybridQueryEngine, config: HybridConfig) -> HybridQueryEngi
     """The engine under a config with a larger `top_n`. What its own would return still leads."""
     deep = engine.with_config(config)
     own = len(deep.node_postprocessors) - len(engine._parts.node_postprocessors)
-    deep._node_postprocessors.insert(own, _ReturnedFirst(top_n=engine.config.top_n))
+    stages, top_n = deep._node_postprocessors, engine.config.top_n
+    if own and isinstance(last := stages[own - 1], ParentExpander):
+        stages[own - 1] = led_by_cut(last, top_n)  # A later stage could not win back its budget.
+    else:
+        stages.insert(own, _ReturnedFirst(top_n=top_n))
     return deep
 
 

@@ -8,7 +8,7 @@ from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore, Query
 from llama_index.core.storage.docstore import BaseDocumentStore
 from llama_index.core.utils import get_tokenizer
 from llama_index.core.vector_stores import MetadataFilters
-from pydantic import ConfigDict, Field, ValidationError
+from pydantic import ConfigDict, Field, PrivateAttr, ValidationError
 
 from llama_index_hybrid_rerank.concurrency import in_thread
 from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError, invalid_options
@@ -53,6 +53,8 @@ class ParentExpander(BaseNodePostprocessor):
         default_factory=get_tokenizer, exclude=True, repr=False
     )
     on_error: Literal["raise", "degrade"] = "raise"
+    # Evaluation reads past an engine's `top_n`; that many passages are chosen as ever, and lead.
+    _returned: int | None = PrivateAttr(default=None)
 
     def __init__(self, *, filters: MetadataFilters | None = None, **options: Any) -> None:
         options["filters"] = normalize_filters(filters)
@@ -106,7 +108,8 @@ class ParentExpander(BaseNodePostprocessor):
                     break
             if len(placed) == self.top_n:
                 break
-        passages = [placed[at] for at in sorted(placed)]
+        turns, cut = list(placed), self._returned or len(placed)
+        passages = [placed[at] for at in (*sorted(turns[:cut]), *sorted(turns[cut:]))]
         if allowed and not passages:  # An empty list would read as "nothing relevant".
             raise ConfigurationError(
                 f"token_budget={self.token_budget} holds none of the passages; the smallest has "
@@ -123,7 +126,8 @@ class ParentExpander(BaseNodePostprocessor):
         """
         leaders = [at for at, hit in enumerate(hits) if hit is families[_family_id(hit)][0]]
         candidates = Candidates([hits[at] for at in leaders])
-        cuts = candidates.first(min(self.top_n or 2, 2)), candidates.first(self.top_n)
+        count = self._returned or self.top_n
+        cuts = candidates.first(min(count or 2, 2)), candidates.first(count)
         ahead = list(dict.fromkeys(leaders[place] for cut in cuts for place in cut))
         if ahead == leaders[: len(ahead)]:
             return range(len(hits))
@@ -161,6 +165,13 @@ class ParentExpander(BaseNodePostprocessor):
         if self.token_budget is None:
             return 0
         return len(self.tokenizer(node.get_content(MetadataMode.LLM)))
+
+
+def led_by_cut(expander: ParentExpander, top_n: int) -> ParentExpander:
+    """A copy whose list opens with the passages that it would return under a smaller `top_n`."""
+    copy = expander.model_copy()
+    copy._returned = min(top_n, expander.top_n or top_n)
+    return copy
 
 
 def _family_id(hit: NodeWithScore) -> str:

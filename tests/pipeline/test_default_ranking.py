@@ -74,6 +74,20 @@ def test_pins_do_not_spend_the_parents_whole_budget():
     assert [key[:3] for key in found] == ["app", "app", "a"]
 
 
+def test_compare_measures_what_the_parents_budget_gives_the_engine():
+    steps = "Press next and wait. " * 100
+    apps = [node(f"app{n}", f"Install app {n} on the ZX-450B. {steps}") for n in range(8)]
+    for app in apps[:2]:
+        app.text = f"Can I expense a personal ZX-450B laptop? {app.text}"
+    index = VectorStoreIndex([*apps, node("a", f"{ANSWER}. {steps}")])
+    engine = hybrid_query_engine(index, reranker=None, parents=True)
+    question = "Can I expense a personal ZX-450B laptop?"
+    golden = GoldenSet.from_records([{"query": question, "doc_id": "a"}])
+    assert ids(engine.retrieve(question))[-1] == "a"
+    with pytest.warns(GoldenSetWarning):
+        assert compare(engine, golden, metrics=["recall@5", "ndcg@10"])["fused"]["recall@5"] == 1
+
+
 def test_each_code_of_a_comparison_keeps_its_passage():
     flaws = [node(f"c{n}", f"CVE-2024-100{n} is a flaw in the router") for n in range(3)]
     index = VectorStoreIndex([*flaws, node("other", "The canteen opens at nine")])

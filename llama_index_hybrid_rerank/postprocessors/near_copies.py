@@ -33,7 +33,7 @@ _DOCUMENT = re.compile(
     r"(?!\w+://).*\.(?:pdf|docx?|odt|rtf|txt|md|rst|html?|epub|pptx?|xlsx?|csv|json|xml)",
     re.IGNORECASE,
 )
-_COPY_NUMBER = re.compile(r"\(\d+\)")
+_COPY_NUMBER = re.compile(r"\(\d\d?\)")  # "(2024)" is a year
 _RECASED_WORDS = 5  # fewer may be units or flags: 5 mW, git branch -D
 
 _analyzer = cache(Analyzer)

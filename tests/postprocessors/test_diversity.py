@@ -179,6 +179,11 @@ def test_what_a_file_manager_adds_to_a_name_sets_nothing_apart(copy, question):
     assert distinct(*files, question=question) == ["a"]
 
 
+def test_a_year_in_brackets_is_no_copy_number():
+    files = [node(year, POLICY, file_name=f"Contract ({year}).pdf") for year in ("2023", "2024")]
+    assert distinct(*files, question="Compare the penalty in 2023 and 2024") == ["2023", "2024"]
+
+
 def test_the_files_that_a_question_names_are_kept_even_if_the_llm_sees_no_name():
     files = [node(name, POLICY, file_name=f"{name}.txt") for name in ("ambev", "natura")]
     for file in files:

@@ -133,7 +133,8 @@ class HybridConfig(BaseModel):
 
     def _bound_to_the_mode(self) -> set[str]:
         """The fields that do not go along from the adaptive mode to fixed weights."""
-        names = {"lexical_weight"}
+        # One search alone is the same under every mode.
+        names = set() if self.lexical_weight in (0, 1) else {"lexical_weight"}
         saved = self.model_fields_set >= type(self).model_fields.keys()
         if saved and self.min_score is None:  # A file names even the defaults.
             usual = type(self)(language=self.language, top_n=self.top_n)

@@ -84,6 +84,11 @@ def test_a_lexical_weight_leans_an_adaptive_mode_that_was_asked_for(tmp_path):
         assert ranking_of(config.replace(blend=0.5)) == FIXED
 
 
+def test_dense_search_alone_stays_alone_under_fixed_weights():
+    fixed = HybridConfig(mode="adaptive", lexical_weight=0).replace(blend=0.5)
+    assert (fixed.mode, fixed.lexical_weight) == ("relative_score", 0)
+
+
 def test_a_saved_pool_grows_with_top_n(tmp_path):
     HybridConfig().save(tmp_path / "c.json")
     saved = HybridConfig.load(tmp_path / "c.json")

@@ -72,23 +72,38 @@ class Focus:
         cut = _cutter(_METADATA_BUDGET // 2).findall
         pieces, ranks = [], []
         for line in metadata.splitlines():
-            opaque = bool(_OPAQUE.search(line))
+            opaque, heading = bool(_OPAQUE.search(line)), self._may_be_heading(line)
             for place, piece in enumerate(map(str.strip, cut(line))):
                 pieces.append(piece)
-                ranks.append((opaque, place, len(piece)))
+                ranks.append((opaque, place, not heading, len(piece)))
         held = [self._asked.intersection(self._terms(piece)) for piece in pieces]
         order = sorted(range(len(pieces)), key=ranks.__getitem__)
-        chosen, room, missing = set(), _METADATA_BUDGET, frozenset[str]().union(*held)
+        chosen: dict[int, str] = {}
+        room, missing = _METADATA_BUDGET, frozenset[str]().union(*held)
         while missing and room > 0:
             at = max(order, key=lambda at: len(held[at] & missing))
-            chosen.add(at)
-            room, missing = room - len(pieces[at]) - 1, missing - held[at]
+            opaque = ranks[at][0]
+            chosen[at] = self._matching_folders(pieces[at]) if opaque else pieces[at]
+            room, missing = room - len(chosen[at]) - 1, missing - held[at]
         for at in order:
-            _, place, size = ranks[at]
-            if at not in chosen and size <= room and (place == 0 or at - 1 in chosen):
-                chosen.add(at)
-                room -= size + 1
-        return "".join(f"{pieces[at]}\n" for at in sorted(chosen))
+            cost = len(pieces[at]) - len(chosen[at]) if at in chosen else len(pieces[at]) + 1
+            reads_on = ranks[at][1] == 0 or chosen.get(at - 1) == pieces[at - 1]
+            if cost <= room and (reads_on or at in chosen):
+                chosen[at] = pieces[at]
+                room -= cost
+        return "".join(f"{chosen[at]}\n" for at in sorted(chosen))
+
+    def _may_be_heading(self, line: str) -> bool:
+        """A few words, which say more than a page, a date or a status."""
+        value = line.split(":", 1)[-1]
+        return len(line) <= _METADATA_BUDGET and sum(map(str.isalpha, self._terms(value))) > 1
+
+    def _matching_folders(self, path: str) -> str:
+        """A path can match by chance, as in /home, so the rest of it waits for spare room."""
+        folders = re.split(r"[/\\]", path)
+        return (
+            "/".join(one for one in folders if self._asked.intersection(self._terms(one))) or path
+        )
 
     def _terms(self, text: str) -> Iterator[str]:
         return chain.from_iterable(map(self._stems.__getitem__, text.split()))

@@ -60,6 +60,19 @@ def test_a_heading_that_shares_no_word_with_the_question_goes_before_a_path():
     assert "file_path" not in kept
 
 
+@pytest.mark.parametrize("verb", ["stay home", "be away"])
+def test_neither_short_fields_nor_a_path_that_matches_by_chance_crowd_out_a_heading(verb):
+    fields = "page_label: 12\nauthor: Ana Souza\ndepartment: Human Resources\nversion: 3.2"
+    title = "title: Bereavement and funeral leave"
+    metadata = f"{PATH}\n{fields}\nstatus: approved\nlanguage: en\nregion: LATAM\n{title}\n"
+    assert title in Focus(f"How long can I {verb} when my father dies?").fields(metadata)
+
+
+def test_the_folder_that_a_question_names_is_read():
+    metadata = f"file_path: /srv/legal/clients/ambev/2024/part-3.pdf\n{TITLE}\n{TITLE}\n{TITLE}\n"
+    assert "ambev" in Focus("What does Ambev pay?").fields(metadata)
+
+
 def test_lines_that_repeat_a_term_leave_room_for_the_one_that_adds_another():
     metadata = f"{PATH}\n{TITLE}\nsummary: What the termination fee is, and when\nclient: Ambev\n"
     assert "client: Ambev" in Focus("What is the termination fee for Ambev?").fields(metadata)

@@ -34,6 +34,7 @@ _DOCUMENT = re.compile(
     re.IGNORECASE,
 )
 _COPY_NUMBER = re.compile(r"\(\d\d?\)")  # "(2024)" is a year
+_WORD = re.compile(r"[^\W_]+")
 _RECASED_WORDS = 5  # fewer may be units or flags: 5 mW, git branch -D
 
 _analyzer = cache(Analyzer)
@@ -103,7 +104,19 @@ class SeenPassages:
 
     def _mentioned(self, file_name: str) -> frozenset[str]:
         analyzer, asked = self._asked
-        return asked.intersection(analyzer(_COPY_NUMBER.sub(" ", file_name)))
+        # A stop word or a copy's number counts only behind a mentioned word: Annex A, Lot (12).
+        marks = (
+            word
+            for before, word in pairwise(_WORD.findall(file_name.casefold()))
+            if word in self._words
+            and (word.isdigit() or not analyzer(word))
+            and not asked.isdisjoint(analyzer(before))
+        )
+        return asked.intersection(analyzer(_COPY_NUMBER.sub(" ", file_name))).union(marks)
+
+    @cached_property
+    def _words(self) -> frozenset[str]:
+        return frozenset(_WORD.findall(self._question.casefold()))
 
     @cached_property
     def _asked(self) -> tuple[Analyzer, frozenset[str]]:

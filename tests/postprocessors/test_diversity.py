@@ -179,9 +179,18 @@ def test_what_a_file_manager_adds_to_a_name_sets_nothing_apart(copy, question):
     assert distinct(*files, question=question) == ["a"]
 
 
-def test_a_year_in_brackets_is_no_copy_number():
-    files = [node(year, POLICY, file_name=f"Contract ({year}).pdf") for year in ("2023", "2024")]
-    assert distinct(*files, question="Compare the penalty in 2023 and 2024") == ["2023", "2024"]
+@pytest.mark.parametrize(
+    ("name", "marks", "question"),
+    [
+        ("Contract ({}).pdf", ["2023", "2024"], "Compare the penalty in 2023 and 2024"),
+        ("Lot ({}).pdf", ["12", "13", "14"], "Compare the penalty in lots 12, 13 and 14"),
+        ("Anexo {}.pdf", ["A", "E", "O"], "Compare a multa dos anexos A, E e O"),
+        ("annex_{}.pdf", ["a", "i"], "Compare the penalty in annex A and annex I"),
+    ],
+)
+def test_a_number_or_letter_that_the_question_names_sets_files_apart(name, marks, question):
+    files = [node(mark, POLICY, file_name=name.format(mark)) for mark in marks]
+    assert distinct(*files, question=question) == marks
 
 
 def test_the_files_that_a_question_names_are_kept_even_if_the_llm_sees_no_name():

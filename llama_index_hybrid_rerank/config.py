@@ -133,8 +133,7 @@ class HybridConfig(BaseModel):
 
     def _bound_to_the_mode(self) -> set[str]:
         """The fields that do not go along from the adaptive mode to fixed weights."""
-        # One search alone is the same under every mode.
-        names = set() if self.lexical_weight in (0, 1) else {"lexical_weight"}
+        names = {"lexical_weight"} if self.lexical_weight == _EVEN else set()  # A lean goes along.
         saved = self.model_fields_set >= type(self).model_fields.keys()
         if saved and self.min_score is None:  # A file names even the defaults.
             usual = type(self)(language=self.language, top_n=self.top_n)

@@ -81,12 +81,15 @@ def test_a_lexical_weight_leans_an_adaptive_mode_that_was_asked_for(tmp_path):
     for config in (HybridConfig(mode="adaptive"), HybridConfig.load(tmp_path / "c.json")):
         leaned = config.replace(lexical_weight=0.3)
         assert (leaned.mode, leaned.lexical_weight, leaned.reading) == ("adaptive", 0.3, "focused")
-        assert ranking_of(config.replace(blend=0.5)) == FIXED
 
 
-def test_dense_search_alone_stays_alone_under_fixed_weights():
-    fixed = HybridConfig(mode="adaptive", lexical_weight=0).replace(blend=0.5)
-    assert (fixed.mode, fixed.lexical_weight) == ("relative_score", 0)
+@pytest.mark.parametrize("change", [{"blend": 0.5}, {"mode": "reciprocal_rerank"}])
+@pytest.mark.parametrize(("lean", "kept"), [(0, 0), (0.3, 0.3), (0.5, 0.7)])
+def test_a_lean_goes_along_to_fixed_weights(change, lean, kept, tmp_path):
+    config = HybridConfig(mode="adaptive", lexical_weight=lean)
+    config.save(tmp_path / "c.json")
+    for one in (config, HybridConfig.load(tmp_path / "c.json")):
+        assert ranking_of(one.replace(**change)) == FIXED | change | {"lexical_weight": kept}
 
 
 def test_a_saved_pool_grows_with_top_n(tmp_path):

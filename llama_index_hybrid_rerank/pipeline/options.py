@@ -83,7 +83,8 @@ def with_reranker_settings(
         own = getattr(reranker, field)
         if field in reranker.model_fields_set and name not in given and own is not None:
             inherited[name] = own
-    if "blend" not in given:
+    adaptive_asked = "mode" in given and config.mode == ADAPTIVE
+    if "blend" not in given and not adaptive_asked:  # With a blend, the mode looks merely recorded.
         inherited["blend"] = reranker.blend
     has_blend = reranker.blend or "blend" in reranker.model_fields_set
     if has_blend and reranker.reranker_weight is None and "mode" not in given:

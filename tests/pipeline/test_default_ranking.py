@@ -175,6 +175,16 @@ def test_a_call_that_names_fixed_weights_ranks_as_version_0_1_did(collection, ca
             assert [hit.score for hit in found] == pytest.approx(list(expected.values()), abs=1e-5)
 
 
+def test_an_adaptive_mode_that_was_asked_for_holds_beside_a_reranker(collection):
+    index, golden = collection
+    engine = hybrid_query_engine(index, mode="adaptive", reranker=OverlapRerank())
+    leaned = engine.with_config(engine.config.replace(lexical_weight=0.3))
+    named = hybrid_query_engine(
+        index, mode="adaptive", lexical_weight=0.3, reranker=OverlapRerank()
+    )
+    assert leaned.retrieve(golden.questions[1].text) == named.retrieve(golden.questions[1].text)
+
+
 def test_a_subclass_keeps_its_own_blend_and_pool_size(collection):
     class Remote(OverlapRerank):
         blend: float = 0.4

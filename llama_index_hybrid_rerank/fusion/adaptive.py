@@ -16,6 +16,7 @@ JUDGED_HITS = 3
 EVEN_COVERAGE, _USUAL_SIZE = 0.5, 800
 _ONE_SENTENCE = 200  # bytes; a vector tells no more of a text for its being shorter still
 COVERAGE_SLOPE, SIZE_SLOPE = 2.2, 0.35
+_CHANCE_SLOPE = 2.8
 
 
 def above_the_rest(scores: Sequence[float], zeros: int = 0) -> list[float]:
@@ -36,14 +37,17 @@ def lexical_trust(asked: Set[str], best_hits: Sequence[tuple[Set[str], str]]) ->
     """BM25's weight where any other search has 1, from the terms and texts of its best hits.
 
     Hits that hold few of the question's terms show that it was asked in other words than the
-    documents use. And the longer a passage, the less of it one vector can tell.
+    documents use. And the longer a passage, the less of it one vector can tell; but also the
+    likelier it is to hold a few of the terms by chance.
     """
     coverage = size = 0.0
     if asked and best_hits:
         coverage = fmean(len(asked & terms) for terms, _ in best_hits) / len(asked)
         sizes = [max(size_of(text), _ONE_SENTENCE) for _, text in best_hits]
         size = fmean(math.log(one / _USUAL_SIZE) for one in sizes)
-    return math.exp(COVERAGE_SLOPE * (coverage - EVEN_COVERAGE) + SIZE_SLOPE * size)
+    surplus = coverage - EVEN_COVERAGE
+    by_chance = _CHANCE_SLOPE * max(-surplus, 0) * max(size, 0)
+    return math.exp(COVERAGE_SLOPE * surplus + SIZE_SLOPE * size - by_chance)
 
 
 def size_of(text: str) -> int:

@@ -117,6 +117,18 @@ def test_bm25_weighs_as_much_as_its_hits_match(collection):
     assert stage_of(engine, "unheard", "fuse").details["weights"] == {"dense": 1, "bm25": 0}
 
 
+def test_length_speaks_for_bm25_only_where_its_hits_match_well():
+    def weight(question, repeats):
+        texts = [f"laptop expense {n}. " + "Press next and wait. " * repeats for n in range(4)]
+        index = VectorStoreIndex([node(f"n{n}", text) for n, text in enumerate(texts)])
+        engine = hybrid_query_engine(index, reranker=None)
+        return stage_of(engine, question, "fuse").details["weights"]["bm25"]
+
+    assert weight("laptop expense", 170) > weight("laptop expense", 40)
+    by_chance = "laptop stolen abroad, police report, insurance claim"
+    assert weight(by_chance, 170) < weight(by_chance, 40)
+
+
 def test_a_trace_shows_the_weights(collection):
     index, golden = collection
     with trace() as traced:

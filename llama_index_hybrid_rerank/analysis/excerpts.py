@@ -35,6 +35,7 @@ _FEW_TERMS = 0.25
 
 _WIDE = regex.compile(r"\p{East_Asian_Width=Wide}")
 _OPAQUE = re.compile(r"[!-~]{30}")  # a path, an address or a hash says less than a heading
+_HEADING = re.compile(r"(?i)[^:]*(?:title|t[ií]tulo|head|section|se[cç][aã]o|subject|assunto)")
 
 
 class Focus:
@@ -72,7 +73,8 @@ class Focus:
         cut = _cutter(_METADATA_BUDGET // 2).findall
         pieces, ranks = [], []
         for line in metadata.splitlines():
-            opaque, heading = bool(_OPAQUE.search(line)), self._may_be_heading(line)
+            heading = bool(_HEADING.match(line))
+            opaque = not heading and bool(_OPAQUE.search(line))
             for place, piece in enumerate(map(str.strip, cut(line))):
                 pieces.append(piece)
                 ranks.append((opaque, place, not heading, len(piece)))
@@ -92,11 +94,6 @@ class Focus:
                 chosen[at] = pieces[at]
                 room -= cost
         return "".join(f"{chosen[at]}\n" for at in sorted(chosen))
-
-    def _may_be_heading(self, line: str) -> bool:
-        """A few words, which say more than a page, a date or a status."""
-        value = line.split(":", 1)[-1]
-        return len(line) <= _METADATA_BUDGET and sum(map(str.isalpha, self._terms(value))) > 1
 
     def _matching_folders(self, path: str) -> str:
         """A path can match by chance, as in /home, so the rest of it waits for spare room."""

@@ -68,6 +68,14 @@ def test_neither_short_fields_nor_a_path_that_matches_by_chance_crowd_out_a_head
     assert title in Focus(f"How long can I {verb} when my father dies?").fields(metadata)
 
 
+@pytest.mark.parametrize(
+    "heading", ["title: Bereavement", "header_path: /Handbook/Benefits/Leave/Marriage/"]
+)
+def test_names_crowd_out_no_heading(heading):
+    names = "".join(f"{key}: Ana Souza\n" for key in ("author", "owner", "editor", "boss", "buyer"))
+    assert heading in Focus("How long is my leave?").fields(f"{PATH}\n{names * 2}{heading}\n")
+
+
 def test_the_folder_that_a_question_names_is_read():
     metadata = f"file_path: /srv/legal/clients/ambev/2024/part-3.pdf\n{TITLE}\n{TITLE}\n{TITLE}\n"
     assert "ambev" in Focus("What does Ambev pay?").fields(metadata)

@@ -7,7 +7,7 @@ So nothing here measures likeness: a copy has the same sentences, only laid out 
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import pairwise
@@ -35,6 +35,7 @@ _DOCUMENT = re.compile(
 )
 _COPY_NUMBER = re.compile(r"\(\d\d?\)")  # "(2024)" is a year
 _WORD = re.compile(r"[^\W_]+")
+_LONGEST_MARK = 3  # with room for the "and" of a list
 _RECASED_WORDS = 5  # fewer may be units or flags: 5 mW, git branch -D
 
 _analyzer = cache(Analyzer)
@@ -104,19 +105,26 @@ class SeenPassages:
 
     def _mentioned(self, file_name: str) -> frozenset[str]:
         analyzer, asked = self._asked
-        # A stop word or a copy's number counts only behind a mentioned word: Annex A, Lot (12).
         marks = (
             word
             for before, word in pairwise(_WORD.findall(file_name.casefold()))
-            if word in self._words
-            and (word.isdigit() or not analyzer(word))
-            and not asked.isdisjoint(analyzer(before))
+            if any((term, word) in self._marks for term in analyzer(before))
         )
         return asked.intersection(analyzer(_COPY_NUMBER.sub(" ", file_name))).union(marks)
 
     @cached_property
-    def _words(self) -> frozenset[str]:
-        return frozenset(_WORD.findall(self._question.casefold()))
+    def _marks(self) -> set[tuple[str, str]]:
+        """Terms with the numbers and stop words listed behind them: annex A, lots 12 and 13."""
+        analyzer, _ = self._asked
+        marks: set[tuple[str, str]] = set()
+        lead: Sequence[str] = ()
+        for word in _WORD.findall(self._question.casefold()):
+            terms = analyzer(word)
+            if len(word) <= _LONGEST_MARK and (word.isdigit() or not terms):
+                marks.update((term, word) for term in lead)
+            else:
+                lead = terms
+        return marks
 
     @cached_property
     def _asked(self) -> tuple[Analyzer, frozenset[str]]:

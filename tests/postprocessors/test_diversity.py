@@ -172,6 +172,8 @@ def test_a_file_saved_twice_is_one_unless_the_question_names_the_files(key):
         ("Copy of fleet.pdf", "What is the size of the fine in the fleet?"),
         ("Cópia de fleet.pdf", "Qual é o valor de uma multa?"),
         ("fleet (1).pdf", "Is the fine due after 1 month?"),
+        ("fleet (1).pdf", "Does the fleet pay the fine after 1 month?"),
+        ("fleet (2).pdf", "What does clause 2.1 say about the fleet?"),
     ],
 )
 def test_what_a_file_manager_adds_to_a_name_sets_nothing_apart(copy, question):

@@ -124,22 +124,26 @@ class HybridConfig(BaseModel):
     def _asks_for_fixed_weights(self, changes: Mapping[str, Any]) -> bool:
         """Where the adaptive mode was asked for, a lexical weight only leans it.
 
-        Files and engines record the mode unasked, and then always with a blend.
+        Files record the mode unasked, with every field; engines do so with a blend and no weight.
         """
         given = self.model_fields_set
-        asked = ("mode" in given and "blend" not in given) or self.lexical_weight != _EVEN
+        recorded = self._names_every_field() or ("blend" in given and "lexical_weight" not in given)
+        asked = ("mode" in given and not recorded) or self.lexical_weight != _EVEN
         named = changes.keys() & _FIXED_WEIGHTS
         return bool(named - {"lexical_weight"} if asked else named)
 
     def _bound_to_the_mode(self) -> set[str]:
         """The fields that do not go along from the adaptive mode to fixed weights."""
         names = {"lexical_weight"} if self.lexical_weight == _EVEN else set()  # A lean goes along.
-        saved = self.model_fields_set >= type(self).model_fields.keys()
-        if saved and self.min_score is None:  # A file names even the defaults.
+        if self._names_every_field() and self.min_score is None:
             usual = type(self)(language=self.language, top_n=self.top_n)
             reads = ("reading", "precision", "pool_size")
             names.update(name for name in reads if getattr(self, name) == getattr(usual, name))
         return names
+
+    def _names_every_field(self) -> bool:
+        """As a saved file does, even those that have their defaults."""
+        return self.model_fields_set >= type(self).model_fields.keys()
 
     def check_reading(self, reading: str, precision: str) -> None:
         """Refuse to carry `min_score` over to other scores than those it was set for."""

@@ -83,9 +83,10 @@ def with_reranker_settings(
         own = getattr(reranker, field)
         if field in reranker.model_fields_set and name not in given and own is not None:
             inherited[name] = own
-    adaptive_asked = "mode" in given and config.mode == ADAPTIVE
-    if "blend" not in given and not adaptive_asked:  # With a blend, the mode looks merely recorded.
+    if "blend" not in given:
         inherited["blend"] = reranker.blend
+        if "mode" in given and config.mode == ADAPTIVE:  # This shows that it was asked for.
+            inherited["lexical_weight"] = config.lexical_weight
     has_blend = reranker.blend or "blend" in reranker.model_fields_set
     if has_blend and reranker.reranker_weight is None and "mode" not in given:
         _refuse(settings, ["reranker_weight"], "the reranker has a blend")

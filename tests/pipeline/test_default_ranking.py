@@ -189,7 +189,9 @@ def test_a_call_that_names_fixed_weights_ranks_as_version_0_1_did(collection, ca
 
 def test_an_adaptive_mode_that_was_asked_for_holds_beside_a_reranker(collection):
     index, golden = collection
-    engine = hybrid_query_engine(index, mode="adaptive", reranker=OverlapRerank())
+    engine = hybrid_query_engine(index, mode="adaptive", reranker=OverlapRerank(blend=0.3))
+    fixed = engine.config.replace(mode="relative_score")
+    assert (fixed.blend, fixed.lexical_weight) == (0.3, 0.7)
     leaned = engine.with_config(engine.config.replace(lexical_weight=0.3))
     named = hybrid_query_engine(
         index, mode="adaptive", lexical_weight=0.3, reranker=OverlapRerank()

@@ -84,12 +84,13 @@ class Focus:
         room, missing = _METADATA_BUDGET, frozenset[str]().union(*held)
         while missing and room > 0:
             at = max(order, key=lambda at: len(held[at] & missing))
-            opaque = ranks[at][0]
+            opaque, *_ = ranks[at]
             chosen[at] = self._matching_folders(pieces[at]) if opaque else pieces[at]
             room, missing = room - len(chosen[at]) - 1, missing - held[at]
         for at in order:
-            cost = len(pieces[at]) - len(chosen[at]) if at in chosen else len(pieces[at]) + 1
-            reads_on = ranks[at][1] == 0 or chosen.get(at - 1) == pieces[at - 1]
+            _, place, _, size = ranks[at]
+            cost = size - len(chosen[at]) if at in chosen else size + 1
+            reads_on = place == 0 or chosen.get(at - 1) == pieces[at - 1]
             if cost <= room and (reads_on or at in chosen):
                 chosen[at] = pieces[at]
                 room -= cost

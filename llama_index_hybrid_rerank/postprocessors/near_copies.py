@@ -108,20 +108,20 @@ class SeenPassages:
         marks = (
             word
             for before, word in pairwise(_WORD.findall(file_name.casefold()))
-            if any((term, word) in self._marks for term in analyzer(before))
+            if word in self._marks and not self._marks[word].isdisjoint(analyzer(before))
         )
         return asked.intersection(analyzer(_COPY_NUMBER.sub(" ", file_name))).union(marks)
 
     @cached_property
-    def _marks(self) -> set[tuple[str, str]]:
-        """Terms with the numbers and stop words listed behind them: annex A, lots 12 and 13."""
+    def _marks(self) -> dict[str, set[str]]:
+        """Numbers and stop words, with the terms they stand behind: annex A, lots 12 and 13."""
         analyzer, _ = self._asked
-        marks: set[tuple[str, str]] = set()
+        marks: dict[str, set[str]] = {}
         lead: Sequence[str] = ()
         for word in _WORD.findall(self._question.casefold()):
             terms = analyzer(word)
             if len(word) <= _LONGEST_MARK and (word.isdigit() or not terms):
-                marks.update((term, word) for term in lead)
+                marks.setdefault(word, set()).update(lead)
             else:
                 lead = terms
         return marks

@@ -32,7 +32,7 @@ from benchmarks.collection import load_collection
 from benchmarks.timing import interleaved
 from llama_index_hybrid_rerank import BM25Retriever, BM25Store
 from llama_index_hybrid_rerank.bm25 import Entry, Scoring, Snapshot, build_segments
-from llama_index_hybrid_rerank.extras import cache_dir
+from llama_index_hybrid_rerank.support.files import cache_dir
 
 RETRIEVERS = {"ours": BM25Retriever, "stock": StockRetriever}
 WARM_UP = "babak cells"  # a word of the Zipf corpus, and an English one

@@ -13,11 +13,11 @@ from llama_index.core.embeddings import BaseEmbedding
 from llama_index.core.llms import MockLLM
 
 from llama_index_hybrid_rerank import CrossEncoderRerank, HybridConfig, hybrid_query_engine
-from llama_index_hybrid_rerank.extras import cache_dir
 from llama_index_hybrid_rerank.inference.source import default_embedding
 from llama_index_hybrid_rerank.pipeline import HybridQueryEngine
 from llama_index_hybrid_rerank.postprocessors.cross_encoder import default_model
 from llama_index_hybrid_rerank.ranking import logit, sigmoid
+from llama_index_hybrid_rerank.support.files import cache_dir
 
 MAX_TOKENS = 512
 

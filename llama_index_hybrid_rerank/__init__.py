@@ -14,9 +14,7 @@ if TYPE_CHECKING:
     from llama_index_hybrid_rerank.chunking.semantic import SemanticChunker as SemanticChunker
     from llama_index_hybrid_rerank.config import HybridConfig as HybridConfig
     from llama_index_hybrid_rerank.errors import HybridRerankError as HybridRerankError
-    from llama_index_hybrid_rerank.expansion.rewriters import HyDE as HyDE
-    from llama_index_hybrid_rerank.expansion.rewriters import MultiQuery as MultiQuery
-    from llama_index_hybrid_rerank.expansion.rewriters import Query2Doc as Query2Doc
+    from llama_index_hybrid_rerank.index.hybrid_store import HybridVectorStore as HybridVectorStore
     from llama_index_hybrid_rerank.pipeline import hybrid_query_engine as hybrid_query_engine
     from llama_index_hybrid_rerank.postprocessors.adapter import RerankAdapter as RerankAdapter
     from llama_index_hybrid_rerank.postprocessors.cross_encoder import (
@@ -30,15 +28,19 @@ if TYPE_CHECKING:
     from llama_index_hybrid_rerank.postprocessors.llm.score import LLMScoreRerank as LLMScoreRerank
     from llama_index_hybrid_rerank.postprocessors.parents import ParentExpander as ParentExpander
     from llama_index_hybrid_rerank.retrievers.bm25 import BM25Retriever as BM25Retriever
-    from llama_index_hybrid_rerank.retrievers.fusion import (
+    from llama_index_hybrid_rerank.retrievers.hybrid import (
         HybridFusionRetriever as HybridFusionRetriever,
     )
+    from llama_index_hybrid_rerank.rewriting.rewriters import HyDE as HyDE
+    from llama_index_hybrid_rerank.rewriting.rewriters import MultiQuery as MultiQuery
+    from llama_index_hybrid_rerank.rewriting.rewriters import Query2Doc as Query2Doc
     from llama_index_hybrid_rerank.stores.embedded.store import BM25Store as BM25Store
-    from llama_index_hybrid_rerank.stores.hybrid import HybridVectorStore as HybridVectorStore
-    from llama_index_hybrid_rerank.stores.opensearch.store import (
+    from llama_index_hybrid_rerank.stores.remote.opensearch.store import (
         OpenSearchBM25Store as OpenSearchBM25Store,
     )
-    from llama_index_hybrid_rerank.stores.qdrant.store import QdrantBM25Store as QdrantBM25Store
+    from llama_index_hybrid_rerank.stores.remote.qdrant.store import (
+        QdrantBM25Store as QdrantBM25Store,
+    )
     from llama_index_hybrid_rerank.tracing import Signals as Signals
     from llama_index_hybrid_rerank.tracing import trace as trace
 
@@ -51,20 +53,20 @@ _MODULES = {
     "DiversityFilter": "postprocessors.diversity",
     "FixedChunker": "chunking.fixed",
     "HostedRerank": "postprocessors.hosted.rerank",
-    "HyDE": "expansion.rewriters",
+    "HyDE": "rewriting.rewriters",
     "HybridConfig": "config",
-    "HybridFusionRetriever": "retrievers.fusion",
+    "HybridFusionRetriever": "retrievers.hybrid",
     "HybridRerankError": "errors",
-    "HybridVectorStore": "stores.hybrid",
+    "HybridVectorStore": "index.hybrid_store",
     "LLMListRerank": "postprocessors.llm.listwise",
     "LLMScoreRerank": "postprocessors.llm.score",
     "LateChunker": "chunking.late",
-    "MultiQuery": "expansion.rewriters",
-    "OpenSearchBM25Store": "stores.opensearch.store",
+    "MultiQuery": "rewriting.rewriters",
+    "OpenSearchBM25Store": "stores.remote.opensearch.store",
     "ParentChildChunker": "chunking.parent_child",
     "ParentExpander": "postprocessors.parents",
-    "QdrantBM25Store": "stores.qdrant.store",
-    "Query2Doc": "expansion.rewriters",
+    "QdrantBM25Store": "stores.remote.qdrant.store",
+    "Query2Doc": "rewriting.rewriters",
     "RecursiveChunker": "chunking.recursive",
     "RerankAdapter": "postprocessors.adapter",
     "SemanticChunker": "chunking.semantic",

@@ -11,8 +11,9 @@ from uuid import uuid4
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from llama_index_hybrid_rerank.analysis import resolve_language
-from llama_index_hybrid_rerank.errors import ConfigurationError, invalid_options
+from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.fusion import ADAPTIVE
+from llama_index_hybrid_rerank.support.options import invalid_options
 
 FORMAT_VERSION = 2
 

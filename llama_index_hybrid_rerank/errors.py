@@ -1,10 +1,5 @@
 """The errors that this package raises."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from pydantic import ValidationError
-
 
 class HybridRerankError(Exception):
     """The base of every error that this package raises itself."""
@@ -36,18 +31,3 @@ class StageTimeoutError(HybridRerankError, TimeoutError):
 
 class MissingExtraError(HybridRerankError, ImportError):
     """An optional dependency is not installed."""
-
-
-def invalid_options(owner: str, error: "ValidationError") -> ConfigurationError:
-    """Pydantic's complaints as one line that names each option, and never shows its value."""
-    problems = [
-        ".".join(map(str, problem["loc"]))
-        + (": " if problem["loc"] else "")
-        + (
-            "unknown option"
-            if problem["type"] == "extra_forbidden"
-            else problem["msg"].removeprefix("Value error, ")
-        )
-        for problem in error.errors()
-    ]
-    return ConfigurationError(f"{owner}: {'; '.join(problems)}")

@@ -77,6 +77,14 @@ def resolve_language(language: str) -> str:
     )
 
 
+def check_same_language(language: str | None, held: str | None, holder: str) -> None:
+    """Refuse a `language=` that differs from the code that `holder` already has."""
+    if language is not None and held is not None and resolve_language(language) != held:
+        raise ConfigurationError(
+            f"language={language!r} contradicts {holder}, whose language is {held!r}"
+        )
+
+
 def english_name(code: str) -> str:
     """Return the lower-case English name of a resolved code."""
     return _NAMES[code].split()[0]

@@ -18,9 +18,10 @@ from llama_index_hybrid_rerank.chunking.nodes import ChunkIds, NodeFactory, Span
 from llama_index_hybrid_rerank.chunking.outline import Section, find_sections
 from llama_index_hybrid_rerank.chunking.paths import HeaderPath
 from llama_index_hybrid_rerank.chunking.tokens import Tokenizer
-from llama_index_hybrid_rerank.concurrency import in_thread
-from llama_index_hybrid_rerank.errors import ConfigurationError, invalid_options
+from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.inference.model_tokenizer import ModelTokenizer
+from llama_index_hybrid_rerank.support.concurrency import in_thread
+from llama_index_hybrid_rerank.support.options import invalid_options
 
 Limit = Callable[[HeaderPath], int]  # the tokens of text that a chunk under this path may hold
 

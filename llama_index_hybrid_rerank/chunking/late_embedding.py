@@ -7,8 +7,8 @@ from llama_index.core.embeddings import BaseEmbedding
 from llama_index.core.schema import BaseNode
 from pydantic import BaseModel, Field
 
-from llama_index_hybrid_rerank.concurrency import in_thread
 from llama_index_hybrid_rerank.inference.token_vectors import TokenEncoder
+from llama_index_hybrid_rerank.support.concurrency import in_thread
 
 
 class LateEmbedding(BaseEmbedding):

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from llama_index_hybrid_rerank.analysis.plain_text import printable
 from llama_index_hybrid_rerank.cli.terminal import say, stderr
 from llama_index_hybrid_rerank.errors import (
     ConfigurationError,
@@ -17,6 +16,7 @@ from llama_index_hybrid_rerank.errors import (
     InputError,
     MissingExtraError,
 )
+from llama_index_hybrid_rerank.support.decoding import printable
 
 if TYPE_CHECKING:
     from llama_index_hybrid_rerank.config import HybridConfig

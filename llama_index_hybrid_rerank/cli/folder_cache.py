@@ -16,7 +16,7 @@ from llama_index.core.schema import BaseNode, TextNode
 from llama_index_hybrid_rerank.cli.readers.pages import Page
 from llama_index_hybrid_rerank.cli.terminal import say, warn
 from llama_index_hybrid_rerank.errors import StoreError
-from llama_index_hybrid_rerank.extras import cache_dir
+from llama_index_hybrid_rerank.support.files import cache_dir
 
 # Raise this when the tables change, or what the readers make of a file. It is in the file's name,
 # so releases that share a cache never open each other's files.

@@ -11,7 +11,7 @@ import typer
 from llama_index_hybrid_rerank.cli import evaluate_options as shared
 from llama_index_hybrid_rerank.cli.terminal import say, stderr
 from llama_index_hybrid_rerank.errors import ConfigurationError
-from llama_index_hybrid_rerank.extras import require
+from llama_index_hybrid_rerank.support.extras import require
 
 if TYPE_CHECKING:
     from llama_index.core.llms import LLM

@@ -9,14 +9,14 @@ from llama_index.core.bridge.pydantic import PrivateAttr
 from llama_index.core.embeddings import BaseEmbedding
 
 from llama_index_hybrid_rerank.chunking.model_limits import sentence_transformer_of
-from llama_index_hybrid_rerank.concurrency import in_thread
 from llama_index_hybrid_rerank.errors import ConfigurationError, MissingExtraError
-from llama_index_hybrid_rerank.extras import require
 from llama_index_hybrid_rerank.inference.question_encoder import (
     QuestionEncoder,
     load_question_encoder,
 )
 from llama_index_hybrid_rerank.inference.source import ModelSource, default_embedding, locate_model
+from llama_index_hybrid_rerank.support.concurrency import in_thread
+from llama_index_hybrid_rerank.support.extras import require
 
 # The E5 models were trained with these prefixes, and their files do not say so.
 _E5 = re.compile(r"(?:^|[-/])e5-(?:small|base|large)(?!-instruct)")

@@ -8,9 +8,9 @@ from dataclasses import asdict
 import typer
 from rich.text import Text
 
-from llama_index_hybrid_rerank.analysis.plain_text import printable, printable_line
 from llama_index_hybrid_rerank.cli.search_results import Passage, SearchResults
 from llama_index_hybrid_rerank.cli.terminal import stdout
+from llama_index_hybrid_rerank.support.decoding import printable, printable_line
 
 JSON_VERSION = 1
 EXCERPT_LENGTH = 600

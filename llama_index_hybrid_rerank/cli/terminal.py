@@ -6,7 +6,7 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import Progress
 
-from llama_index_hybrid_rerank.analysis.plain_text import printable_line
+from llama_index_hybrid_rerank.support.decoding import printable_line
 
 T = TypeVar("T")
 

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from llama_index_hybrid_rerank.analysis.plain_text import printable
 from llama_index_hybrid_rerank.cli import evaluate_options as shared
 from llama_index_hybrid_rerank.cli.terminal import say, stderr
 from llama_index_hybrid_rerank.errors import ConfigurationError
+from llama_index_hybrid_rerank.support.decoding import printable
 
 _THRESHOLD = 'The "not found" threshold'
 

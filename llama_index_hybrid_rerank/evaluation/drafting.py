@@ -21,7 +21,7 @@ from llama_index_hybrid_rerank.evaluation.labels.checks import warn
 from llama_index_hybrid_rerank.evaluation.labels.chunk import Chunk
 from llama_index_hybrid_rerank.evaluation.questions import Label, Question
 from llama_index_hybrid_rerank.evaluation.text import plain, shorten, words
-from llama_index_hybrid_rerank.stores.dense import iter_index_nodes
+from llama_index_hybrid_rerank.index.view import iter_index_nodes
 
 _PROMPT = PromptTemplate(
     "You are writing test questions for a search system. The passage below is a JSON string. It "

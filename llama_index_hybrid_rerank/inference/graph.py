@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from llama_index_hybrid_rerank.extras import require
+from llama_index_hybrid_rerank.support.extras import require
 
 TOKEN_IDS, TYPE_IDS, LOGITS = "input_ids", "token_type_ids", "logits"
 

@@ -8,12 +8,13 @@ import tempfile
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from llama_index_hybrid_rerank.extras import cache_dir, require
 from llama_index_hybrid_rerank.inference.backend import Backend
 from llama_index_hybrid_rerank.inference.export import ExportRecord, export_model
 from llama_index_hybrid_rerank.inference.export_cache import ensure_export, export_folder
 from llama_index_hybrid_rerank.inference.source import ModelSource, locate_model
 from llama_index_hybrid_rerank.inference.torch_backend import TorchBackend, load_original
+from llama_index_hybrid_rerank.support.extras import require
+from llama_index_hybrid_rerank.support.files import cache_dir
 
 logger = logging.getLogger(__name__)
 

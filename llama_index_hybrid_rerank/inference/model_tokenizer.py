@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 from llama_index_hybrid_rerank.errors import ConfigurationError
-from llama_index_hybrid_rerank.extras import require
+from llama_index_hybrid_rerank.support.extras import require
 
 
 class ModelTokenizer:

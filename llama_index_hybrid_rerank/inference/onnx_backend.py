@@ -5,10 +5,10 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from llama_index_hybrid_rerank.extras import require
 from llama_index_hybrid_rerank.inference.backend import check_deadline, relevance
 from llama_index_hybrid_rerank.inference.pairs import PairTokenizer
 from llama_index_hybrid_rerank.inference.workers import model_pool
+from llama_index_hybrid_rerank.support.extras import require
 
 GRAPH_FILE, TOKENIZER_FILE = "model.onnx", "tokenizer.json"
 

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from llama_index_hybrid_rerank.extras import cache_dir, require
 from llama_index_hybrid_rerank.inference.export_cache import ensure_export, export_folder
 from llama_index_hybrid_rerank.inference.graph import TOKEN_IDS, TYPE_IDS
 from llama_index_hybrid_rerank.inference.onnx_backend import GRAPH_FILE, TOKENIZER_FILE
 from llama_index_hybrid_rerank.inference.source import ModelSource
 from llama_index_hybrid_rerank.inference.traced import save_traced
+from llama_index_hybrid_rerank.support.extras import require
+from llama_index_hybrid_rerank.support.files import cache_dir
 
 logger = logging.getLogger(__name__)
 

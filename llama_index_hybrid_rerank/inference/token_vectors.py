@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llama_index_hybrid_rerank.errors import ConfigurationError
-from llama_index_hybrid_rerank.extras import require
 from llama_index_hybrid_rerank.inference.model_tokenizer import ModelTokenizer
+from llama_index_hybrid_rerank.support.extras import require
 
 _QUERY_PROMPT_NAMES = ("query", "retrieval.query")
 _TEXT_PROMPT_NAMES = ("text", "document", "passage", "corpus", "retrieval.passage")

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from llama_index_hybrid_rerank.errors import ConfigurationError
-from llama_index_hybrid_rerank.extras import require
 from llama_index_hybrid_rerank.inference.backend import check_deadline, relevance
 from llama_index_hybrid_rerank.inference.pairs import PairTokenizer
 from llama_index_hybrid_rerank.inference.source import ModelSource
+from llama_index_hybrid_rerank.support.extras import require
 
 # Tokens in a batch, padding included. A CPU is fastest while a batch fits its cache.
 _CPU_BATCH, _GPU_BATCH = 1024, 16384

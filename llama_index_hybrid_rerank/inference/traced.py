@@ -5,8 +5,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from llama_index_hybrid_rerank.extras import require
 from llama_index_hybrid_rerank.inference.graph import LOGITS, TOKEN_IDS, TYPE_IDS
+from llama_index_hybrid_rerank.support.extras import require
 
 
 def save_traced(classifier: Any, path: Path, *, uses_type_ids: bool, fast: bool) -> None:

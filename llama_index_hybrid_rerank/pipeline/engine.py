@@ -17,13 +17,13 @@ from llama_index.core.schema import NodeWithScore, QueryBundle
 from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.config import HybridConfig
+from llama_index_hybrid_rerank.filters.meaning import combine_filters
+from llama_index_hybrid_rerank.index.following import FollowingStore
+from llama_index_hybrid_rerank.index.hybrid_store import HybridVectorStore
 from llama_index_hybrid_rerank.pipeline.not_found import not_found_message, not_found_response
 from llama_index_hybrid_rerank.pipeline.parts import Parts
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
-from llama_index_hybrid_rerank.retrievers.fusion import HybridFusionRetriever
-from llama_index_hybrid_rerank.stores.filters import combine_filters
-from llama_index_hybrid_rerank.stores.following import FollowingStore
-from llama_index_hybrid_rerank.stores.hybrid import HybridVectorStore
+from llama_index_hybrid_rerank.retrievers.hybrid import HybridFusionRetriever
 from llama_index_hybrid_rerank.tracing.stage import stage
 
 _NAME = "HybridQueryEngine"

@@ -13,6 +13,8 @@ from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.config import HybridConfig
 from llama_index_hybrid_rerank.errors import ConfigurationError
+from llama_index_hybrid_rerank.filters.meaning import normalize_filters
+from llama_index_hybrid_rerank.index.lexical import lexical_store_for
 from llama_index_hybrid_rerank.pipeline.engine import HybridQueryEngine
 from llama_index_hybrid_rerank.pipeline.options import (
     merged_config,
@@ -23,9 +25,7 @@ from llama_index_hybrid_rerank.pipeline.parts import Parts
 from llama_index_hybrid_rerank.postprocessors.adapter import RerankAdapter
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
 from llama_index_hybrid_rerank.postprocessors.parents import ParentExpander
-from llama_index_hybrid_rerank.retrievers.live import lexical_store_for
 from llama_index_hybrid_rerank.stores.base import LexicalStore
-from llama_index_hybrid_rerank.stores.filters import normalize_filters
 
 
 def hybrid_query_engine(

@@ -17,7 +17,7 @@ from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
 from llama_index_hybrid_rerank.postprocessors.cross_encoder import CrossEncoderRerank, default_model
 from llama_index_hybrid_rerank.postprocessors.diversity import DiversityFilter
 from llama_index_hybrid_rerank.postprocessors.parents import ParentExpander
-from llama_index_hybrid_rerank.retrievers.fusion import HybridFusionRetriever
+from llama_index_hybrid_rerank.retrievers.hybrid import HybridFusionRetriever
 from llama_index_hybrid_rerank.stores.base import LexicalStore
 
 

@@ -16,10 +16,15 @@ from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.schema import BaseNode, NodeWithScore, QueryBundle
 
 from llama_index_hybrid_rerank import ranking
-from llama_index_hybrid_rerank.concurrency import await_with_timeout, call_with_timeout, in_thread
-from llama_index_hybrid_rerank.errors import InputError, RerankError, invalid_options
+from llama_index_hybrid_rerank.errors import InputError, RerankError
 from llama_index_hybrid_rerank.postprocessors.run import IncompleteScoresError, Run
 from llama_index_hybrid_rerank.results import Candidates
+from llama_index_hybrid_rerank.support.concurrency import (
+    await_with_timeout,
+    call_with_timeout,
+    in_thread,
+)
+from llama_index_hybrid_rerank.support.options import invalid_options
 from llama_index_hybrid_rerank.tracing.stage import stage
 
 dispatcher = get_dispatcher(__name__)

@@ -7,9 +7,9 @@ from llama_index.core.bridge.pydantic import ConfigDict, Field, ValidationError
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.schema import NodeWithScore, QueryBundle
 
-from llama_index_hybrid_rerank.errors import invalid_options
 from llama_index_hybrid_rerank.postprocessors.near_copies import SeenPassages
 from llama_index_hybrid_rerank.results import Candidates, pin_count, rescored
+from llama_index_hybrid_rerank.support.options import invalid_options
 from llama_index_hybrid_rerank.tracing.stage import stage
 
 

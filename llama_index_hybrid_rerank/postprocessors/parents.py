@@ -10,16 +10,17 @@ from llama_index.core.utils import get_tokenizer
 from llama_index.core.vector_stores import MetadataFilters
 from pydantic import ConfigDict, Field, PrivateAttr, ValidationError
 
-from llama_index_hybrid_rerank.concurrency import in_thread
-from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError, invalid_options
-from llama_index_hybrid_rerank.parent_records import load_parent
-from llama_index_hybrid_rerank.results import Candidates, pin_count, rescored
-from llama_index_hybrid_rerank.stores.filters import (
+from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError
+from llama_index_hybrid_rerank.filters.meaning import (
     combine_filters,
     compile_filters,
     filter_fields,
     normalize_filters,
 )
+from llama_index_hybrid_rerank.parent_records import load_parent
+from llama_index_hybrid_rerank.results import Candidates, pin_count, rescored
+from llama_index_hybrid_rerank.support.concurrency import in_thread
+from llama_index_hybrid_rerank.support.options import invalid_options
 from llama_index_hybrid_rerank.tracing.stage import Stage, stage
 
 

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from llama_index.core.schema import NodeWithScore, QueryBundle
 
-from llama_index_hybrid_rerank.concurrency import submit, timed_out
 from llama_index_hybrid_rerank.errors import RerankError
+from llama_index_hybrid_rerank.support.concurrency import submit, timed_out
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -17,18 +17,19 @@ from llama_index.core.storage.docstore.types import BaseDocumentStore
 from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.analysis import Analyzer, resolve_language
-from llama_index_hybrid_rerank.concurrency import in_thread
 from llama_index_hybrid_rerank.errors import ConfigurationError
+from llama_index_hybrid_rerank.filters.meaning import combine_filters, normalize_filters
+from llama_index_hybrid_rerank.index.following import store_of_wrapper
+from llama_index_hybrid_rerank.index.hybrid_store import HybridVectorStore
+from llama_index_hybrid_rerank.index.view import iter_index_nodes
 from llama_index_hybrid_rerank.parent_records import is_parent
 from llama_index_hybrid_rerank.retrievers.bm25_folder import load_folder, save_folder
 from llama_index_hybrid_rerank.retrievers.bm25_stock import STOCK_TOKEN_PATTERN, analyzer_for
 from llama_index_hybrid_rerank.retrievers.observers import is_observed
 from llama_index_hybrid_rerank.stores.base import LexicalStore
-from llama_index_hybrid_rerank.stores.dense import iter_index_nodes
-from llama_index_hybrid_rerank.stores.embedded.store import BM25Store, checked_path, checked_top_k
-from llama_index_hybrid_rerank.stores.filters import combine_filters, normalize_filters
-from llama_index_hybrid_rerank.stores.following import store_of_wrapper
-from llama_index_hybrid_rerank.stores.hybrid import HybridVectorStore
+from llama_index_hybrid_rerank.stores.embedded.store import BM25Store
+from llama_index_hybrid_rerank.support.checks import checked_count, checked_path
+from llama_index_hybrid_rerank.support.concurrency import in_thread
 from llama_index_hybrid_rerank.tracing.stage import stage
 
 
@@ -183,7 +184,7 @@ class BM25Retriever(BaseRetriever):
 
     @similarity_top_k.setter
     def similarity_top_k(self, value: int) -> None:
-        self._top_k = checked_top_k(value, "similarity_top_k")
+        self._top_k = checked_count("similarity_top_k", value)
 
     def with_filters(self, filters: MetadataFilters | None) -> Self:
         """A cheap view of the same store, whose results pass these filters as well as ours."""

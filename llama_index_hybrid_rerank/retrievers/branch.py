@@ -12,14 +12,14 @@ from llama_index.core.retrievers import BaseRetriever, QueryFusionRetriever, Vec
 from llama_index.core.schema import NodeWithScore, QueryBundle
 from llama_index.core.vector_stores.types import MetadataFilters
 
-from llama_index_hybrid_rerank.blocking import (
+from llama_index_hybrid_rerank.compat.blocking import (
     has_only_async_client,
     never_awaits,
     on_own_loop,
     overrides,
 )
-from llama_index_hybrid_rerank.concurrency import in_thread
 from llama_index_hybrid_rerank.errors import ConfigurationError
+from llama_index_hybrid_rerank.filters.meaning import compile_filters, filter_fields
 from llama_index_hybrid_rerank.fusion import checked_weights
 from llama_index_hybrid_rerank.fusion.adaptive import JUDGED_HITS, lexical_trust
 from llama_index_hybrid_rerank.results import text_of
@@ -28,7 +28,7 @@ from llama_index_hybrid_rerank.retrievers.dense import DenseRetriever
 from llama_index_hybrid_rerank.retrievers.fan_out import Service
 from llama_index_hybrid_rerank.retrievers.fusion_options import checked_list, numbered
 from llama_index_hybrid_rerank.retrievers.narrowing import guarded, narrowed
-from llama_index_hybrid_rerank.stores.filters import compile_filters, filter_fields
+from llama_index_hybrid_rerank.support.concurrency import in_thread
 from llama_index_hybrid_rerank.tracing.stage import Stage, stage
 
 Hits = list[NodeWithScore]

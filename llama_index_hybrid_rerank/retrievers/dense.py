@@ -8,10 +8,10 @@ from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, QueryBundle
 from llama_index.core.vector_stores.types import MetadataFilters, VectorStoreQuery
 
-from llama_index_hybrid_rerank.concurrency import in_thread
-from llama_index_hybrid_rerank.stores.dense import IndexView
-from llama_index_hybrid_rerank.stores.filters import combine_filters, normalize_filters
+from llama_index_hybrid_rerank.filters.meaning import combine_filters, normalize_filters
+from llama_index_hybrid_rerank.index.view import IndexView
 from llama_index_hybrid_rerank.stores.text import check_query
+from llama_index_hybrid_rerank.support.concurrency import in_thread
 from llama_index_hybrid_rerank.tracing.stage import stage
 
 

@@ -9,8 +9,8 @@ from functools import partial
 from time import monotonic
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from llama_index_hybrid_rerank.concurrency import MAX_WORKERS, submit, timed_out
 from llama_index_hybrid_rerank.errors import StageTimeoutError
+from llama_index_hybrid_rerank.support.concurrency import MAX_WORKERS, submit, timed_out
 
 T = TypeVar("T")
 AnyFuture: TypeAlias = "futures.Future[Any] | asyncio.Future[Any]"

@@ -10,7 +10,7 @@ from llama_index.core.schema import BaseNode, IndexNode, NodeWithScore
 from llama_index_hybrid_rerank.analysis import Analyzer
 from llama_index_hybrid_rerank.analysis.characters import normalize
 from llama_index_hybrid_rerank.analysis.ngrams import UNSPACED
-from llama_index_hybrid_rerank.blocking import overrides
+from llama_index_hybrid_rerank.compat.blocking import overrides
 from llama_index_hybrid_rerank.results import PinnedNode
 from llama_index_hybrid_rerank.retrievers.bm25 import BM25Retriever
 from llama_index_hybrid_rerank.stores.text import check_query

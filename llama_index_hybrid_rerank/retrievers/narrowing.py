@@ -12,12 +12,16 @@ from llama_index.core.vector_stores.types import (
     VectorStoreQueryResult,
 )
 
-from llama_index_hybrid_rerank.blocking import has_only_async_client
-from llama_index_hybrid_rerank.concurrency import in_thread
+from llama_index_hybrid_rerank.compat.blocking import has_only_async_client
 from llama_index_hybrid_rerank.errors import FilterError
-from llama_index_hybrid_rerank.stores.dense import IndexView
-from llama_index_hybrid_rerank.stores.filters import combine_filters, compile_filters, filter_fields
-from llama_index_hybrid_rerank.stores.hybrid import HybridVectorStore
+from llama_index_hybrid_rerank.filters.meaning import (
+    combine_filters,
+    compile_filters,
+    filter_fields,
+)
+from llama_index_hybrid_rerank.index.hybrid_store import HybridVectorStore
+from llama_index_hybrid_rerank.index.view import IndexView
+from llama_index_hybrid_rerank.support.concurrency import in_thread
 
 
 def narrowed(retriever: BaseRetriever, filters: MetadataFilters) -> BaseRetriever:

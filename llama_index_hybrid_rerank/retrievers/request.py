@@ -9,13 +9,13 @@ from typing import Any
 from llama_index.core.llms import LLM
 from llama_index.core.schema import QueryBundle
 
-from llama_index_hybrid_rerank.blocking import llm_blocks, on_own_loop
+from llama_index_hybrid_rerank.compat.blocking import llm_blocks, on_own_loop
 from llama_index_hybrid_rerank.errors import HybridRerankError
-from llama_index_hybrid_rerank.expansion.base import Rewriter
 from llama_index_hybrid_rerank.ranking import Traits
 from llama_index_hybrid_rerank.results import pin_count
 from llama_index_hybrid_rerank.retrievers.branch import Branch, Hits
 from llama_index_hybrid_rerank.retrievers.fan_out import Service, Task
+from llama_index_hybrid_rerank.rewriting.base import Rewriter
 
 
 class SkippedError(HybridRerankError):

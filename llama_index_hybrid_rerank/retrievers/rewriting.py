@@ -8,8 +8,6 @@ from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.prompts.mixin import PromptMixinType
 
 from llama_index_hybrid_rerank.errors import ConfigurationError
-from llama_index_hybrid_rerank.expansion.base import Rewriter, as_llm
-from llama_index_hybrid_rerank.expansion.rewriters import MultiQuery
 from llama_index_hybrid_rerank.retrievers.fan_out import Service, Task
 from llama_index_hybrid_rerank.retrievers.fusion_options import (
     checked_count,
@@ -17,6 +15,8 @@ from llama_index_hybrid_rerank.retrievers.fusion_options import (
     numbered,
 )
 from llama_index_hybrid_rerank.retrievers.request import Request
+from llama_index_hybrid_rerank.rewriting.base import Rewriter, as_llm
+from llama_index_hybrid_rerank.rewriting.rewriters import MultiQuery
 
 
 class Rewriting:

@@ -1,1 +1,1 @@
-"""Where terms and nodes live, and the filters that guard them."""
+"""Lexical stores: where nodes and their terms live."""

@@ -9,8 +9,8 @@ from llama_index.core.schema import BaseNode, NodeWithScore
 from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.analysis import Analyzer
-from llama_index_hybrid_rerank.concurrency import in_thread
 from llama_index_hybrid_rerank.stores.text import check_query, searchable_text
+from llama_index_hybrid_rerank.support.concurrency import in_thread
 
 
 class LexicalStore(ABC):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from html import escape
 
-from llama_index_hybrid_rerank.analysis.plain_text import printable_line
+from llama_index_hybrid_rerank.support.decoding import printable_line
 from llama_index_hybrid_rerank.tracing.record import QueryTrace
 
 # Told apart with colour-blind sight too, on light and on dark pages.

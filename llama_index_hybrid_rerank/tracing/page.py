@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from html import escape
 
-from llama_index_hybrid_rerank.analysis.plain_text import printable_line
+from llama_index_hybrid_rerank.support.decoding import printable_line
 from llama_index_hybrid_rerank.tracing.chart import colours, rank_chart
 from llama_index_hybrid_rerank.tracing.events import StageEvent
 from llama_index_hybrid_rerank.tracing.record import QueryTrace

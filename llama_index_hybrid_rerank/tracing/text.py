@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from llama_index_hybrid_rerank.analysis.plain_text import printable_line
+from llama_index_hybrid_rerank.support.decoding import printable_line
 from llama_index_hybrid_rerank.tracing.events import StageEvent
 from llama_index_hybrid_rerank.tracing.record import QueryTrace
 

@@ -10,7 +10,7 @@ import pytest
 from llama_index_hybrid_rerank.chunking.strategies import DEFAULT_STRATEGY, STRATEGIES
 from llama_index_hybrid_rerank.cli.main import main
 from llama_index_hybrid_rerank.config import HybridConfig
-from llama_index_hybrid_rerank.extras import cache_dir
+from llama_index_hybrid_rerank.support.files import cache_dir
 from tests.cli.documents import paragraph, use_hash_embedding, write_docx, write_pdf
 
 FLEET = "# Pneus\n\nA troca é feita na oficina.\n\n# Multas\n\nO motorista paga as infrações.\n"

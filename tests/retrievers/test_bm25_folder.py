@@ -9,9 +9,8 @@ from llama_index.core import Document, VectorStoreIndex
 from llama_index.core.vector_stores import MetadataFilters
 from llama_index.retrievers.bm25 import BM25Retriever as StockRetriever
 
-from llama_index_hybrid_rerank import Analyzer, BM25Retriever, BM25Store
+from llama_index_hybrid_rerank import Analyzer, BM25Retriever, BM25Store, HybridFusionRetriever
 from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError
-from llama_index_hybrid_rerank.retrievers.live import lexical_retriever_for
 from tests.helpers import ids, node, where
 
 NODES = [
@@ -80,7 +79,9 @@ def test_persist_clears_away_the_draft_of_a_process_killed_long_ago(retriever, t
 
 
 def test_any_lexical_store_can_be_saved(tmp_path):
-    retriever = lexical_retriever_for(VectorStoreIndex(NODES), language="pt")
+    retriever = HybridFusionRetriever.from_index(VectorStoreIndex(NODES), language="pt").retrievers[
+        1
+    ]
     retriever.persist(tmp_path)
     assert BM25Retriever.from_persist_dir(tmp_path).retrieve("multa") == retriever.retrieve("multa")
 

@@ -10,9 +10,9 @@ from llama_index.core.vector_stores import MetadataFilter, MetadataFilters
 
 from llama_index_hybrid_rerank import Analyzer, BM25Retriever, BM25Store
 from llama_index_hybrid_rerank.errors import ConfigurationError, FilterError, InputError
+from tests.filters.random_filters import passing_ids, random_filters, random_nodes
 from tests.helpers import ids, node, where
 from tests.stores.places import KINDS, store_opener
-from tests.stores.random_filters import passing_ids, random_filters, random_nodes
 
 
 @pytest.fixture(params=KINDS)

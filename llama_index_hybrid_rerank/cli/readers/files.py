@@ -5,12 +5,12 @@ import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
-from llama_index_hybrid_rerank.analysis.plain_text import decode
 from llama_index_hybrid_rerank.cli.readers.docx import read_docx
 from llama_index_hybrid_rerank.cli.readers.html import read_html
 from llama_index_hybrid_rerank.cli.readers.pages import Page
 from llama_index_hybrid_rerank.errors import HybridRerankError, InputError
-from llama_index_hybrid_rerank.extras import require
+from llama_index_hybrid_rerank.support.decoding import decode
+from llama_index_hybrid_rerank.support.extras import require
 
 MAX_FILE_BYTES = 100_000_000
 MAX_TEXT_CHARS = 10_000_000

@@ -9,8 +9,8 @@ from llama_index.core import VectorStoreIndex
 from llama_index.core.schema import BaseNode
 
 from llama_index_hybrid_rerank.evaluation.labels.judge import Corpus
+from llama_index_hybrid_rerank.index.view import IndexView
 from llama_index_hybrid_rerank.stores.base import LexicalStore
-from llama_index_hybrid_rerank.stores.dense import IndexView
 
 logger = logging.getLogger("llama_index_hybrid_rerank")
 

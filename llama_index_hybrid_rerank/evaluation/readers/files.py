@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from llama_index_hybrid_rerank.analysis.plain_text import decode
 from llama_index_hybrid_rerank.errors import InputError
+from llama_index_hybrid_rerank.support.decoding import decode
 
 MAX_FILE_BYTES = 200 * 2**20
 

@@ -15,7 +15,7 @@ from llama_index_hybrid_rerank.evaluation.tuning.grid import Fusion
 from llama_index_hybrid_rerank.pipeline import HybridQueryEngine
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank, checked
 from llama_index_hybrid_rerank.results import pin_count, scored_hit, text_of
-from llama_index_hybrid_rerank.retrievers.fusion import HybridFusionRetriever
+from llama_index_hybrid_rerank.retrievers.hybrid import HybridFusionRetriever
 
 
 class Recording:

@@ -19,13 +19,13 @@ from llama_index.core.tools import FunctionTool, ToolMetadata
 from llama_index.core.types import PydanticProgramMode
 from pydantic import BaseModel, Field, PrivateAttr
 
-from llama_index_hybrid_rerank.blocking import llm_blocks
-from llama_index_hybrid_rerank.concurrency import in_thread
+from llama_index_hybrid_rerank.compat.blocking import llm_blocks
 from llama_index_hybrid_rerank.errors import InputError
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
 from llama_index_hybrid_rerank.postprocessors.llm.prompts import count_tokens
 from llama_index_hybrid_rerank.postprocessors.redaction import secrets_hidden
 from llama_index_hybrid_rerank.postprocessors.run import Run, await_each, call_each
+from llama_index_hybrid_rerank.support.concurrency import in_thread
 
 logger = logging.getLogger("llama_index_hybrid_rerank")
 

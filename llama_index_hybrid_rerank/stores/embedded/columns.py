@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from llama_index_hybrid_rerank.bm25.segment import Mask
 from llama_index_hybrid_rerank.errors import FilterError
-from llama_index_hybrid_rerank.stores.filters import (
+from llama_index_hybrid_rerank.filters.meaning import (
     COMPARISONS,
     TEXT_OPERATORS,
     compile_leaf,

@@ -21,13 +21,13 @@ from llama_index.core.schema import (
 )
 
 from llama_index_hybrid_rerank.errors import InputError, StoreError
+from llama_index_hybrid_rerank.filters.meaning import fields_of
 from llama_index_hybrid_rerank.stores.embedded.values import (
     dump_json,
     load_json,
     pack_metadata,
     unpack_metadata,
 )
-from llama_index_hybrid_rerank.stores.filters import fields_of
 
 Model = TypeVar("Model", bound=BaseModel)
 

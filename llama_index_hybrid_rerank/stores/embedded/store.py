@@ -17,6 +17,7 @@ from llama_index_hybrid_rerank.analysis import Analyzer
 from llama_index_hybrid_rerank.bm25 import Address, Entry, Segment, Snapshot, build_segments
 from llama_index_hybrid_rerank.bm25.segment import Mask
 from llama_index_hybrid_rerank.errors import ConfigurationError, InputError
+from llama_index_hybrid_rerank.filters.meaning import normalize_filters
 from llama_index_hybrid_rerank.stores.base import LexicalStore
 from llama_index_hybrid_rerank.stores.embedded import records
 from llama_index_hybrid_rerank.stores.embedded.durable import DurableStorage
@@ -31,7 +32,6 @@ from llama_index_hybrid_rerank.stores.embedded.storage import (
     Storage,
     live_pages,
 )
-from llama_index_hybrid_rerank.stores.filters import normalize_filters
 
 # Two names, so that saving a retriever never replaces a file that other processes are writing to.
 STORE_FILE = "bm25-store.sqlite"

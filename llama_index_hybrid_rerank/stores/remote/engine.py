@@ -8,7 +8,7 @@ from llama_index.core.schema import BaseNode
 
 from llama_index_hybrid_rerank.errors import StoreError
 from llama_index_hybrid_rerank.stores.remote.entries import Entry, Hit, Key
-from llama_index_hybrid_rerank.stores.remote.pushdown import Condition, Dialect
+from llama_index_hybrid_rerank.stores.remote.facet_filters import Condition, Dialect
 from llama_index_hybrid_rerank.stores.remote.settings import StoredSettings
 
 

@@ -10,7 +10,7 @@ from llama_index.core.schema import BaseNode, Document, MetadataMode
 from llama_index.core.vector_stores.utils import metadata_dict_to_node
 
 from llama_index_hybrid_rerank.errors import InputError, StoreError
-from llama_index_hybrid_rerank.stores.filters import fields_of
+from llama_index_hybrid_rerank.filters.meaning import fields_of
 from llama_index_hybrid_rerank.stores.remote.facets import Facets, digest, document_token, facets_of
 
 # The layout of LlamaIndex's vector stores, so that one reader serves a shared collection too.

@@ -12,7 +12,7 @@ from enum import StrEnum
 from hashlib import blake2b
 from typing import Any
 
-from llama_index_hybrid_rerank.stores.filters import field_values
+from llama_index_hybrid_rerank.filters.meaning import field_values
 
 Scalar = str | int | float
 

@@ -6,7 +6,8 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from llama_index_hybrid_rerank.analysis import Analyzer, resolve_language
-from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError, invalid_options
+from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError
+from llama_index_hybrid_rerank.support.options import invalid_options
 
 SETTINGS_KEY = "hybrid_rerank"
 # Covers these settings, the facets and both engines' layouts.

@@ -13,12 +13,12 @@ from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.analysis import Analyzer
 from llama_index_hybrid_rerank.errors import ConfigurationError, InputError
-from llama_index_hybrid_rerank.stores.base import LexicalStore
-from llama_index_hybrid_rerank.stores.filters import (
+from llama_index_hybrid_rerank.filters.meaning import (
     compile_filters,
     filter_fields,
     normalize_filters,
 )
+from llama_index_hybrid_rerank.stores.base import LexicalStore
 from llama_index_hybrid_rerank.stores.remote.engine import (
     EmptiedError,
     Engine,
@@ -27,8 +27,8 @@ from llama_index_hybrid_rerank.stores.remote.engine import (
     NodeTest,
 )
 from llama_index_hybrid_rerank.stores.remote.entries import PAGE_NODES, Entry, Hit, Key, entry_of
+from llama_index_hybrid_rerank.stores.remote.facet_filters import push_down
 from llama_index_hybrid_rerank.stores.remote.facets import document_token
-from llama_index_hybrid_rerank.stores.remote.pushdown import push_down
 from llama_index_hybrid_rerank.stores.remote.settings import Options, StoredSettings
 from llama_index_hybrid_rerank.stores.text import check_query
 

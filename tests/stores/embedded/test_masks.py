@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from llama_index.core.vector_stores import FilterOperator, MetadataFilter, MetadataFilters
 
-from llama_index_hybrid_rerank.stores.filters import (
+from llama_index_hybrid_rerank.filters.meaning import (
     LIST_OPERATORS,
     TEXT_OPERATORS,
     compile_filters,

@@ -1,0 +1,331 @@
+"""A vector store that keeps a lexical store in step with it."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import Any, Self
+
+import fsspec
+from llama_index.core import VectorStoreIndex
+from llama_index.core.bridge.pydantic import PrivateAttr
+from llama_index.core.schema import BaseNode
+from llama_index.core.storage.docstore import BaseDocumentStore
+from llama_index.core.storage.storage_context import DEFAULT_VECTOR_STORE
+from llama_index.core.vector_stores.types import (
+    BasePydanticVectorStore,
+    MetadataFilters,
+    VectorStoreQuery,
+    VectorStoreQueryResult,
+)
+
+from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError
+from llama_index_hybrid_rerank.filters.meaning import (
+    compile_filters,
+    filter_fields,
+    normalize_filters,
+)
+from llama_index_hybrid_rerank.index.backends.base import PAGE_SIZE, VectorBackend
+from llama_index_hybrid_rerank.index.backends.simple import SimpleBackend
+from llama_index_hybrid_rerank.index.hybrid_query import BM25_MODES, hybrid_search
+from llama_index_hybrid_rerank.index.mirror import mirror
+from llama_index_hybrid_rerank.index.view import backend_for, cannot_list, iter_index_nodes
+from llama_index_hybrid_rerank.parent_records import delete_parents, delete_parents_where
+from llama_index_hybrid_rerank.stores.base import LexicalStore
+from llama_index_hybrid_rerank.stores.text import searchable_text
+from llama_index_hybrid_rerank.support.concurrency import in_thread
+
+
+class HybridVectorStore(BasePydanticVectorStore):
+    """Writes to a vector store and a lexical store, and answers hybrid queries from both.
+
+    The vector store is written first and is the truth: `sync` makes the lexical store match it.
+    `docstore` is where `ParentChildChunker` keeps parents, which then go with their document.
+
+    Example:
+        store = HybridVectorStore(SimpleVectorStore(), BM25Store("bm25.db", language="pt"))
+        context = StorageContext.from_defaults(vector_store=store)
+        index = VectorStoreIndex.from_documents(documents, storage_context=context)
+        index.as_query_engine(vector_store_query_mode="hybrid", alpha=0.3)
+    """
+
+    _backend: VectorBackend = PrivateAttr()
+    _lexical: LexicalStore = PrivateAttr()
+    # Two writers of one node must reach both stores in the same order.
+    _writing: threading.RLock = PrivateAttr(default_factory=threading.RLock)
+    # Nodes that only a textless vector store took: nothing else could give them to `sync`.
+    _unwritten: dict[str, BaseNode] = PrivateAttr(default_factory=dict)
+    # For a store such as Faiss, which answers with ids of its own.
+    _node_id_of: dict[str, str] = PrivateAttr(default_factory=dict)
+    _docstore: BaseDocumentStore | None = PrivateAttr()
+    _filled: bool = PrivateAttr(default=False)
+    # The lexical store was written to while it still lacked the vector store's earlier nodes.
+    _owes_fill: bool = PrivateAttr(default=False)
+
+    def __init__(
+        self,
+        vector_store: BasePydanticVectorStore,
+        lexical_store: LexicalStore,
+        *,
+        docstore: BaseDocumentStore | None = None,
+    ) -> None:
+        if not isinstance(vector_store, BasePydanticVectorStore) or not isinstance(
+            lexical_store, LexicalStore
+        ):
+            raise ConfigurationError(
+                "HybridVectorStore takes a LlamaIndex vector store and then a lexical store, not "
+                f"{type(vector_store).__name__} and {type(lexical_store).__name__}"
+            )
+        if isinstance(vector_store, HybridVectorStore):
+            raise ConfigurationError("This vector store already is a HybridVectorStore")
+        super().__init__(
+            stores_text=vector_store.stores_text, is_embedding_query=vector_store.is_embedding_query
+        )
+        self._backend = backend_for(vector_store)
+        self._lexical = lexical_store
+        self._docstore = docstore
+
+    @classmethod
+    def class_name(cls) -> str:
+        return "HybridVectorStore"
+
+    @classmethod
+    def adopt(cls, index: VectorStoreIndex, lexical_store: LexicalStore) -> Self:
+        """Wrap the vector store of `index`, in place, and fill `lexical_store` from its nodes."""
+        store = cls(index.vector_store, lexical_store, docstore=index.docstore)
+        store.sync(index)
+        index._vector_store = index.storage_context.vector_stores[DEFAULT_VECTOR_STORE] = store
+        return store
+
+    @property
+    def vector_store(self) -> BasePydanticVectorStore:
+        return self._backend.store
+
+    @property
+    def lexical_store(self) -> LexicalStore:
+        return self._lexical
+
+    @property
+    def client(self) -> Any:
+        return self.vector_store.client
+
+    def sync(self, index: VectorStoreIndex | None = None) -> None:
+        """Make the lexical store hold exactly the vector store's nodes. Nothing is embedded.
+
+        A vector store that keeps no text needs `index`, whose docstore has it.
+        """
+        with self._writing:
+            if index is None:
+                mirror(self._lexical, self._dense_nodes())
+            else:
+                mirror(self._lexical, chain(iter_index_nodes(index), self._nodes_beside(index)))
+            self._unwritten.clear()
+            self._owes_fill = False
+            if index is not None:
+                self._remember_ids(list(index.index_struct.nodes_dict.items()))
+
+    def fill(self, index: VectorStoreIndex | None = None) -> None:
+        """`sync`, if the lexical store is empty: beside existing vectors it would find nothing."""
+        with self._writing:
+            if self._owes_fill or self._lexical.count() == 0:
+                with suppress(ConfigurationError):  # a store that cannot list may well be new
+                    self.sync(index)
+            self._filled = True
+
+    def add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
+        for node in nodes:  # what the lexical store would refuse must reach neither store
+            searchable_text(node, self._lexical.metadata_keys)
+        self._fill_before_first_write()
+        with self._both("add", lambda: self._add_lexical(nodes)):
+            vector_ids = self._backend.add(nodes, **kwargs)
+            self._remember_ids(zip(vector_ids, (node.node_id for node in nodes), strict=False))
+        return vector_ids
+
+    def delete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
+        with self._both("delete", lambda: self._lexical.delete(ref_doc_id)):
+            self.vector_store.delete(ref_doc_id, **delete_kwargs)
+            if self._docstore is not None:
+                delete_parents(self._docstore, ref_doc_id)
+
+    def delete_nodes(
+        self,
+        node_ids: list[str] | None = None,
+        filters: MetadataFilters | None = None,
+        **delete_kwargs: Any,
+    ) -> None:
+        """Delete the nodes that have one of the ids and pass the filters; with neither, none."""
+        with self._writing:
+            if doomed := self._select(node_ids, normalize_filters(filters)):
+                with self._both("delete", lambda: self._lexical.delete_nodes(doomed)):
+                    self.vector_store.delete_nodes(doomed, **delete_kwargs)
+                    if node_ids is None:
+                        self._delete_parents(filters)
+
+    def clear(self) -> None:
+        with self._both("clear", self._lexical.clear):
+            self.vector_store.clear()
+            self._delete_parents(None)
+
+    def get_nodes(
+        self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None
+    ) -> list[BaseNode]:
+        passes = compile_filters(filters)
+        nodes = (
+            self._lexical.iter_nodes() if node_ids is None else self._lexical.get_nodes(node_ids)
+        )
+        return [node for node in nodes if passes(filter_fields(node))]
+
+    def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
+        """Modes "hybrid", "sparse" and "text_search" use BM25; others go to the vector store."""
+        query = replace(query, filters=normalize_filters(query.filters))
+        if self.stores_text and not query.node_ids:
+            query = replace(query, node_ids=None)  # an index passes [] when it tracks no ids
+        if query.mode in BM25_MODES:
+            if not self._filled:
+                self.fill()
+        elif isinstance(self._backend, SimpleBackend):
+            self._backend.recover_overwritten(query.filters, self._lookup)
+            return self._backend.query(query, **kwargs)
+        elif query.filters is None:
+            return self._backend.query(query, **kwargs)
+        dense_search = partial(self._backend.search, lookup=self._lookup, **kwargs)
+        hits = hybrid_search(query, dense_search, self._lexical)
+        return VectorStoreQueryResult(
+            nodes=[hit.node for hit in hits],
+            similarities=[hit.score or 0.0 for hit in hits],
+            ids=[hit.node_id for hit in hits],
+        )
+
+    def persist(self, persist_path: str, fs: fsspec.AbstractFileSystem | None = None) -> None:
+        """Persist the vector store. A lexical store with a path has saved each write already."""
+        with self._writing, self._backend.lock:
+            self.vector_store.persist(persist_path, fs=fs)
+
+    # In threads, since many stores' async methods block, or need a second client.
+
+    async def async_add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
+        return await in_thread(partial(self.add, nodes, **kwargs))
+
+    async def adelete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
+        await in_thread(partial(self.delete, ref_doc_id, **delete_kwargs))
+
+    async def adelete_nodes(
+        self,
+        node_ids: list[str] | None = None,
+        filters: MetadataFilters | None = None,
+        **delete_kwargs: Any,
+    ) -> None:
+        await in_thread(partial(self.delete_nodes, node_ids, filters, **delete_kwargs))
+
+    async def aclear(self) -> None:
+        await in_thread(self.clear)
+
+    async def aget_nodes(
+        self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None
+    ) -> list[BaseNode]:
+        return await in_thread(self.get_nodes, node_ids, filters)
+
+    async def aquery(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
+        return await in_thread(partial(self.query, query, **kwargs))
+
+    @contextmanager
+    def _both(self, action: str, write_lexical: Callable[[], object]) -> Iterator[None]:
+        """Wraps the vector store's write, and follows it with the lexical store's."""
+        with self._writing:
+            try:
+                with self._backend.lock:
+                    yield
+            except NotImplementedError:
+                raise
+            except Exception as error:
+                raise StoreError(
+                    f"The vector store failed to {action} ({error}), and the lexical store was "
+                    "not changed. Try again, or call sync() in case part of the write went through."
+                ) from error
+            try:
+                write_lexical()
+            except Exception as error:
+                raise StoreError(
+                    f"The lexical store failed to {action} ({error}) after the vector store "
+                    "succeeded, so the two differ. Call sync() to repair it."
+                ) from error
+
+    def _fill_before_first_write(self) -> None:
+        """Afterwards the lexical store is not empty, and `fill` would take it for complete."""
+        with self._writing:
+            if not (self._filled or self._owes_fill):
+                try:
+                    self.fill()
+                except Exception:  # the next search tries again, and reports the cause
+                    self._owes_fill = True
+
+    def _delete_parents(self, filters: MetadataFilters | None) -> None:
+        if self._docstore is not None:
+            passes = compile_filters(filters)
+            delete_parents_where(self._docstore, lambda parent: passes(filter_fields(parent)))
+
+    def _remember_ids(self, pairs: Iterable[tuple[str, str]]) -> None:
+        if not self.stores_text:
+            self._node_id_of.update(pair for pair in pairs if pair[0] != pair[1])
+
+    def _add_lexical(self, nodes: Sequence[BaseNode]) -> None:
+        try:
+            self._lexical.add(nodes)
+        except Exception:
+            if not self.stores_text:
+                self._unwritten.update({node.node_id: node for node in nodes})
+            raise
+        for node in nodes:
+            self._unwritten.pop(node.node_id, None)
+
+    def _select(self, node_ids: list[str] | None, filters: MetadataFilters | None) -> list[str]:
+        """The ids to delete, by our meaning of the filters, which other stores do not share."""
+        if filters is None:
+            return list(node_ids or ())
+        if isinstance(self._backend, SimpleBackend):
+            self._backend.recover_overwritten(filters, self._lookup)
+        try:
+            matching = self._backend.matching_ids(filters)
+        except (NotImplementedError, AssertionError):
+            matching = [node.node_id for node in self.get_nodes(node_ids, filters)]
+        return matching if node_ids is None else sorted(set(matching).intersection(node_ids))
+
+    def _dense_nodes(self) -> Iterator[BaseNode]:
+        if isinstance(self._backend, SimpleBackend):
+            vector_ids = list(self._backend.store.data.embedding_dict)
+            for start in range(0, len(vector_ids), PAGE_SIZE):
+                yield from self._lookup(vector_ids[start : start + PAGE_SIZE]).values()
+            return
+        try:
+            yield from self._backend.iter_nodes()
+        except (NotImplementedError, AssertionError) as error:
+            raise cannot_list(self.vector_store) from error
+
+    def _nodes_beside(self, index: VectorStoreIndex) -> Iterator[BaseNode]:
+        """What another index, or an `IngestionPipeline`, wrote to the same default store."""
+        if not isinstance(self._backend, SimpleBackend):
+            return
+        own = index.index_struct.nodes_dict
+        others = [key for key in list(self._backend.store.data.embedding_dict) if key not in own]
+        kept = {node.node_id: node for node in self._lexical.get_nodes(others)} | self._unwritten
+        for key in others:
+            if node := kept.get(key) or index.docstore.get_document(key, raise_error=False):
+                yield node
+
+    def _lookup(self, vector_ids: Sequence[str]) -> dict[str, BaseNode]:
+        """The nodes behind the ids that a store without text returns."""
+        node_ids = {key: self._node_id_of.get(key, key) for key in vector_ids}
+        nodes = {node.node_id: node for node in self._lexical.get_nodes(list(node_ids.values()))}
+        if missing := [key for key, node_id in node_ids.items() if node_id not in nodes]:
+            with self._writing:  # they may be half way through a write
+                late = self._lexical.get_nodes([node_ids[key] for key in missing])
+                nodes.update({node.node_id: node for node in late} | self._unwritten)
+                if self._backend.held([key for key in missing if node_ids[key] not in nodes]):
+                    raise StoreError(
+                        "The lexical store lacks nodes that the vector store has, and that store "
+                        "keeps no text. Call sync(index) to read them from the index."
+                    )
+        nodes.update(self._unwritten)
+        return {key: nodes[node_id] for key, node_id in node_ids.items() if node_id in nodes}

@@ -1,0 +1,263 @@
+"""Hybrid search: several retrievers and queries side by side, fused into one list."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, Self
+
+from llama_index.core import VectorStoreIndex
+from llama_index.core.callbacks import CallbackManager
+from llama_index.core.constants import DEFAULT_SIMILARITY_TOP_K
+from llama_index.core.llms.utils import LLMType
+from llama_index.core.prompts import BasePromptTemplate, PromptTemplate
+from llama_index.core.prompts.mixin import PromptDictType, PromptMixinType
+from llama_index.core.retrievers import BaseRetriever, QueryFusionRetriever
+from llama_index.core.retrievers.fusion_retriever import FUSION_MODES
+from llama_index.core.schema import IndexNode, NodeWithScore, QueryBundle
+from llama_index.core.vector_stores.types import MetadataFilters
+
+from llama_index_hybrid_rerank.errors import ConfigurationError, FilterError
+from llama_index_hybrid_rerank.filters.meaning import normalize_filters
+from llama_index_hybrid_rerank.fusion import ADAPTIVE, checked_mode, checked_rrf_k
+from llama_index_hybrid_rerank.index.lexical import lexical_store_for
+from llama_index_hybrid_rerank.results import pin_count
+from llama_index_hybrid_rerank.retrievers import fusion_options as options
+from llama_index_hybrid_rerank.retrievers.bm25 import BM25Retriever
+from llama_index_hybrid_rerank.retrievers.branch import branches_of
+from llama_index_hybrid_rerank.retrievers.dense import DenseRetriever
+from llama_index_hybrid_rerank.retrievers.fan_out import Service, Task, arun_tasks, run_tasks
+from llama_index_hybrid_rerank.retrievers.identifiers import can_look_up, exact_matches
+from llama_index_hybrid_rerank.retrievers.merging import NodeKey, merge_hits
+from llama_index_hybrid_rerank.retrievers.request import Request
+from llama_index_hybrid_rerank.retrievers.rewriting import Rewriting
+from llama_index_hybrid_rerank.rewriting.base import Rewriter
+from llama_index_hybrid_rerank.rewriting.rewriters import MultiQuery
+from llama_index_hybrid_rerank.stores.base import LexicalStore
+from llama_index_hybrid_rerank.stores.text import check_query
+from llama_index_hybrid_rerank.tracing.stage import stage
+
+DEFAULT_RETRIEVER_TOP_K = 100
+
+
+class HybridFusionRetriever(QueryFusionRetriever):
+    """Runs any retrievers side by side, on the question and its rewrites, and fuses their lists.
+
+    Args:
+        retrievers: Each searches to its own depth, and gives its hits best first.
+        mode: "reciprocal_rerank" (RRF), "relative_score" (min-max), "dist_based_score", "simple",
+            or "adaptive", which trusts each list as far as the question warrants.
+        rrf_k: RRF scores a hit weight / (rrf_k + rank), with ranks from 1.
+        retriever_weights: One for each retriever; 1 unless given. At 0 it is not searched.
+        similarity_top_k: How many hits are returned.
+        key: A function from a node to its identity. Unset: its id.
+        exact_identifiers: Keep the nodes that hold a rare code of the question ahead of the
+            others. It needs a `BM25Retriever` among the retrievers.
+        num_queries: Above 1, short for adding `MultiQuery(num_queries=...)` to `expansions`.
+        query_gen_prompt: The prompt of that `MultiQuery`.
+        expansions: Rewriters: `MultiQuery`, `HyDE`, `Query2Doc`.
+        llm: The model of the rewriters that have none. Unset: `Settings.llm`.
+        original_query_weight: The weight of the question; each rewrite has 1.
+        timeout: Seconds for each search.
+        rewrite_timeout: Seconds for each rewriter. Unset: `timeout`.
+        on_error: "raise", or "degrade" to go on with what worked, log it and mark the trace.
+        use_async: Taken for compatibility. The searches overlap either way.
+
+    Example:
+        retriever = HybridFusionRetriever.from_index(index, language="pt", similarity_top_k=10)
+        hits = retriever.retrieve("Como trocar o filtro da ZX-450B?")
+    """
+
+    mode: FUSION_MODES | str  # type: ignore[assignment]
+
+    def __init__(
+        self,
+        retrievers: Sequence[BaseRetriever],
+        *,
+        mode: FUSION_MODES | str = "reciprocal_rerank",
+        rrf_k: float = 60,
+        retriever_weights: Sequence[float] | None = None,
+        similarity_top_k: int = DEFAULT_SIMILARITY_TOP_K,
+        key: NodeKey | None = None,
+        exact_identifiers: bool = False,
+        num_queries: int = 1,
+        query_gen_prompt: str | BasePromptTemplate | None = None,
+        expansions: Sequence[Rewriter] | None = None,
+        llm: LLMType | None = None,
+        original_query_weight: float = 1.0,
+        timeout: float | None = None,
+        rewrite_timeout: float | None = None,
+        on_error: Literal["raise", "degrade"] = "raise",
+        use_async: bool = True,
+        verbose: bool = False,
+        callback_manager: CallbackManager | None = None,
+        objects: list[IndexNode] | None = None,
+        object_map: dict[str, Any] | None = None,
+    ) -> None:
+        if on_error not in ("raise", "degrade"):
+            raise ConfigurationError(f'on_error must be "raise" or "degrade", not {on_error!r}')
+        if key is not None and not callable(key):
+            raise ConfigurationError(f"key must be a function of a node, not {key!r}")
+        self.mode = ADAPTIVE if checked_mode(mode) == ADAPTIVE else FUSION_MODES(checked_mode(mode))
+        self.rrf_k = checked_rrf_k(rrf_k)
+        self.similarity_top_k = options.checked_count("similarity_top_k", similarity_top_k)
+        self.original_query_weight = options.checked_positive(
+            "original_query_weight", original_query_weight
+        )
+        self.key, self.on_error, self.use_async = key, on_error, use_async
+
+        timeout = options.checked_timeout("timeout", timeout)
+        self._branches = branches_of(retrievers, retriever_weights, timeout)
+        self.exact_identifiers = exact_identifiers
+        self._lookup_service = Service("exact identifiers", timeout)
+        if exact_identifiers and not self._lexical_retrievers():
+            raise ConfigurationError("exact_identifiers needs a BM25Retriever among the retrievers")
+
+        self._rewriting = Rewriting(
+            expansions,
+            num_queries=num_queries,
+            prompt=query_gen_prompt,
+            llm=llm,
+            timeout=options.checked_timeout("rewrite_timeout", rewrite_timeout) or timeout,
+        )
+        # Past the parent's constructor, which resolves an LLM whether or not one is needed.
+        BaseRetriever.__init__(self, callback_manager, object_map, objects, verbose)
+
+    @classmethod
+    def from_index(
+        cls,
+        index: VectorStoreIndex,
+        *,
+        language: str | None = None,
+        store: LexicalStore | None = None,
+        filters: MetadataFilters | None = None,
+        similarity_top_k: int = DEFAULT_SIMILARITY_TOP_K,
+        retriever_top_k: int | None = None,
+        exact_identifiers: bool = True,
+        **kwargs: Any,
+    ) -> Self:
+        """Fuse dense search and BM25, in that order, over the nodes of `index`.
+
+        Args:
+            index: Nothing in it is embedded again.
+            language: The language of the text. Unset: the store's, else English.
+            store: A lexical store to use. Unset: the index's own, else a new one in memory.
+            filters: Applied on both sides.
+            retriever_top_k: The depth of each search. Unset: 100, or `similarity_top_k` if larger.
+            **kwargs: The constructor's other options.
+        """
+        top_k = options.checked_count("similarity_top_k", similarity_top_k)
+        depth = max(DEFAULT_RETRIEVER_TOP_K, top_k) if retriever_top_k is None else retriever_top_k
+        dense = DenseRetriever(
+            index, similarity_top_k=options.checked_count("retriever_top_k", depth)
+        )
+        # Building BM25 can take minutes, so a bad option is found before it.
+        cls([dense, dense], similarity_top_k=top_k, **kwargs).with_filters(filters)
+        lexical = BM25Retriever(
+            store=lexical_store_for(index, language=language, store=store),
+            similarity_top_k=depth,
+            object_map=dense.object_map,
+        )
+        kwargs.setdefault("callback_manager", dense.callback_manager)
+        return cls(
+            [dense, lexical], similarity_top_k=top_k, exact_identifiers=exact_identifiers, **kwargs
+        ).with_filters(filters)
+
+    @property
+    def retrievers(self) -> list[BaseRetriever]:
+        """The retrievers, in the order given, with this view's filters."""
+        return [branch.retriever for branch in self._branches]
+
+    def with_filters(self, filters: MetadataFilters | None) -> Self:
+        """A cheap view that also applies `filters`. FilterError if a retriever cannot filter."""
+        view = copy.copy(self)
+        if (checked := normalize_filters(filters)) is not None:
+            if self.object_map:
+                raise FilterError("The objects that IndexNodes lead to cannot be filtered")
+            view._branches = [branch.with_filters(checked) for branch in self._branches]
+        return view
+
+    def exact_matches(self, question: str) -> list[NodeWithScore]:
+        """The nodes that `exact_identifiers` keeps ahead for this question, without scores."""
+        return exact_matches(self._lexical_retrievers(), question)
+
+    def search(self, query_bundle: QueryBundle) -> Request:
+        """Every list for a question, not yet fused. Tuning fuses them in many ways."""
+        request = Request(query_bundle, self._branches, degrade=self.on_error == "degrade")
+        run_tasks(list(self._tasks(request)))
+        return request
+
+    def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        return self._fused(self.search(query_bundle))
+
+    async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        request = Request(query_bundle, self._branches, degrade=self.on_error == "degrade")
+        await arun_tasks(list(self._tasks(request)))
+        return self._fused(request)
+
+    def _tasks(self, request: Request) -> Iterator[Task[Any]]:
+        check_query(request.question.query_str)
+        yield from self._rewriting.tasks(request)
+        yield from request.searches(request.question)
+        if self.exact_identifiers:
+            yield request.lookup(self.exact_matches, self._lookup_service)
+
+    def _fused(self, request: Request) -> list[NodeWithScore]:
+        if self._verbose and (rewrites := request.rewrites()):
+            print("Generated queries:", *(query.embedding_strs[0] for query in rewrites), sep="\n")
+        with stage("fuse", checked_mode(self.mode), query=request.question.query_str) as fusing:
+            rankings = request.rankings(self.original_query_weight)
+            for failure in request.failures:
+                fusing.degrade(failure)
+            merged = merge_hits(
+                [ranking.hits for ranking in rankings],
+                mode=self.mode,
+                weights=[ranking.query_weight * ranking.branch.weight for ranking in rankings],
+                traits=request.traits(rankings) if self.mode == ADAPTIVE else None,
+                rrf_k=self.rrf_k,
+                top_k=self.similarity_top_k,
+                pinned=request.pinned(),
+                key=self.key,
+            )
+            fusing.after = merged.hits
+            if fusing.listening:
+                names = (ranking.name for ranking in rankings)
+                fusing.details["weights"] = dict(zip(names, merged.weights, strict=True))
+                fusing.details["shares"] = {
+                    node_id: {rankings[position].name: share for position, share in shares.items()}
+                    for node_id, shares in merged.shares.items()
+                }
+                fusing.details["pinned"] = [hit.node_id for hit in merged.hits if pin_count(hit)]
+        return merged.hits
+
+    def _lexical_retrievers(self) -> list[BM25Retriever]:
+        return [part for part in self.retrievers if can_look_up(part)]
+
+    def _get_prompts(self) -> PromptDictType:
+        return self._rewriting.multi_query.get_prompts()
+
+    def _update_prompts(self, prompts: PromptDictType) -> None:
+        self._rewriting.multi_query._update_prompts(prompts)
+
+    def _get_prompt_modules(self) -> PromptMixinType:
+        return self._rewriting.prompt_modules()
+
+    # The attributes of QueryFusionRetriever that code written for it reads or sets.
+
+    @property
+    def _retrievers(self) -> list[BaseRetriever]:  # type: ignore[override]
+        return self.retrievers
+
+    @property
+    def num_queries(self) -> int:
+        return self._rewriting.num_queries
+
+    @num_queries.setter
+    def num_queries(self, count: int) -> None:
+        self._rewriting = self._rewriting.with_num_queries(count)
+
+    @property
+    def query_gen_prompt(self) -> str:
+        return self._rewriting.multi_query.prompt.get_template()
+
+    @query_gen_prompt.setter
+    def query_gen_prompt(self, prompt: str) -> None:
+        self._update_prompts({MultiQuery.prompt_key: PromptTemplate(prompt)})

@@ -1,0 +1,141 @@
+"""What the rewriters share: one prompt, one LLM call and a cache."""
+
+import hashlib
+import logging
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from llama_index.core.llms import LLM
+from llama_index.core.llms.utils import LLMType, resolve_llm
+from llama_index.core.prompts import BasePromptTemplate, PromptTemplate
+from llama_index.core.prompts.mixin import PromptDictType, PromptMixin, PromptMixinType
+from llama_index.core.schema import QueryBundle
+from llama_index.core.settings import Settings
+
+from llama_index_hybrid_rerank.errors import ConfigurationError, InputError
+from llama_index_hybrid_rerank.rewriting.cache import RecentCache
+from llama_index_hybrid_rerank.tracing.stage import Stage, stage
+
+logger = logging.getLogger("llama_index_hybrid_rerank")
+
+MAX_QUESTION_CHARS = 20_000
+# LlamaIndex's own prompts give the question each of these names.
+QUESTION_VARIABLES = ("query", "query_str", "context_str")
+
+
+class Rewriter(PromptMixin):
+    """Turns a question into further queries with one LLM call.
+
+    Args:
+        llm: The model. Unset: that of the retriever which calls it, else `Settings.llm`.
+        prompt: Replaces the default prompt. It must hold `{query}`.
+        cache_size: For how many questions the rewrites are kept; 0 turns the cache off.
+    """
+
+    name: ClassVar[str]
+    prompt_key: ClassVar[str]
+    default_prompt: ClassVar[str]
+
+    def __init__(
+        self,
+        *,
+        llm: LLMType | None = None,
+        prompt: str | BasePromptTemplate | None = None,
+        cache_size: int = 1024,
+    ) -> None:
+        if type(cache_size) is not int or cache_size < 0:
+            raise ConfigurationError(f"cache_size must be a whole number >= 0, not {cache_size!r}")
+        self._llm = as_llm(llm)
+        self.prompt = _checked_prompt(self.default_prompt if prompt is None else prompt)
+        self._cache: RecentCache[tuple[LLM, list[str]]] = RecentCache(cache_size)
+
+    def rewrite(self, question: str, *, default_llm: LLM | None = None) -> list[QueryBundle]:
+        """The queries to search besides the question itself."""
+        with stage("rewrite", self.name, query=question) as rewriting:
+            call = _Call(self, question, default_llm, rewriting)
+            if call.needs_reply:
+                call.take(call.llm.predict(call.prompt, **call.variables))
+            return call.queries()
+
+    async def arewrite(self, question: str, *, default_llm: LLM | None = None) -> list[QueryBundle]:
+        """The async twin of `rewrite`."""
+        with stage("rewrite", self.name, query=question) as rewriting:
+            call = _Call(self, question, default_llm, rewriting)
+            if call.needs_reply:
+                call.take(await call.llm.apredict(call.prompt, **call.variables))
+            return call.queries()
+
+    def resolved_llm(self, default_llm: LLM | None = None) -> LLM:
+        """The model that a call would use."""
+        return self._llm or default_llm or Settings.llm
+
+    @abstractmethod
+    def _parse(self, reply: str, question: str, prompt: str) -> list[str]:
+        """The usable texts in the reply to a prompt."""
+
+    @abstractmethod
+    def _query(self, text: str, question: str) -> QueryBundle:
+        """What to search for one of those texts."""
+
+    def _variables(self, question: str) -> dict[str, Any]:
+        return dict.fromkeys(QUESTION_VARIABLES, question)
+
+    def _get_prompts(self) -> PromptDictType:
+        return {self.prompt_key: self.prompt}
+
+    def _get_prompt_modules(self) -> PromptMixinType:
+        return {}
+
+    def _update_prompts(self, prompts_dict: PromptDictType) -> None:
+        if self.prompt_key in prompts_dict:
+            self.prompt = _checked_prompt(prompts_dict[self.prompt_key])
+
+
+class _Call:
+    """One rewriting, less the LLM's turn, which alone differs between sync and async."""
+
+    def __init__(self, rewriter: Rewriter, question: str, llm: LLM | None, stage: Stage) -> None:
+        if len(question) > MAX_QUESTION_CHARS:
+            raise InputError(
+                f"The question has {len(question):,} characters; "
+                f"the limit for rewriting is {MAX_QUESTION_CHARS:,}"
+            )
+        self._rewriter, self._question, self._stage = rewriter, question, stage
+        self.llm = rewriter.resolved_llm(llm)
+        self.prompt = rewriter.prompt
+        self.variables = rewriter._variables(question)
+        self._prompt_text = self.prompt.format(llm=self.llm, **self.variables)
+        # An entry keeps its LLM alive, so no other can come to have the same id.
+        digest = hashlib.blake2b(self._prompt_text.encode(errors="surrogatepass")).digest()
+        self._key = (id(self.llm), digest)
+        cached = rewriter._cache.get(self._key)
+        self._texts: Sequence[str] = cached[1] if cached else ()
+        self.needs_reply = cached is None and bool(question.strip())
+        stage.details["cached"] = cached is not None
+
+    def take(self, reply: str) -> None:
+        self._texts = texts = self._rewriter._parse(reply, self._question, self._prompt_text)
+        if texts:
+            self._rewriter._cache.put(self._key, (self.llm, texts))
+        else:
+            logger.warning("%s found nothing to search in the LLM's reply", self._rewriter.name)
+
+    def queries(self) -> list[QueryBundle]:
+        self._stage.details["rewrites"] = list(self._texts)
+        return [self._rewriter._query(text, self._question) for text in self._texts]
+
+
+def as_llm(llm: LLMType | None) -> LLM | None:
+    """The model that an `llm=` option names. `resolve_llm` alone would alter a given one."""
+    return llm if llm is None or isinstance(llm, LLM) else resolve_llm(llm)
+
+
+def _checked_prompt(prompt: str | BasePromptTemplate) -> BasePromptTemplate:
+    template = PromptTemplate(prompt) if isinstance(prompt, str) else prompt
+    if not isinstance(template, BasePromptTemplate):
+        raise ConfigurationError(f"A prompt is a string or a template, not {type(prompt).__name__}")
+    mapped = template.template_var_mappings or {}
+    if {*template.template_vars, *mapped}.isdisjoint(QUESTION_VARIABLES):
+        raise ConfigurationError("The prompt has no {query}, so the LLM would not see the question")
+    return template

@@ -1,0 +1,175 @@
+"""From an LLM's reply to the queries or the passage that it was asked for."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from llama_index_hybrid_rerank.rewriting.small_talk import is_small_talk, without_opening
+from llama_index_hybrid_rerank.rewriting.wrappers import (
+    fenced_part,
+    plain,
+    structured_strings,
+    without_fences,
+    without_reasoning,
+)
+
+MAX_REPLY_CHARS = 20_000
+MAX_TEXT_CHARS = 2_000
+
+# A number is a list marker only where it cannot begin a code such as 10.024/2019, 3.x or 3M.
+_MARKER = re.compile(
+    r"(?:[-*+\u2022\u2013\u2014>]\s+|\u2022|[a-hA-H]\)\s+|\[\d{1,2}\]:?\s+"
+    r"|[(#]?\d{1,2}(?:[.):]|\s[-\u2013])(?:\s+|$)|\d{1,2}[.)](?=[A-Z\"]|[^\W\d_]{2})|\d{1,2}、)"
+)
+_LABEL = re.compile(
+    r"(?:(?:search|rewritten|rephrased|alternative|hypothetical|new) )?"
+    r"(?:query|question|rewrites?|rephrasing|version|variation|alternative|option|passage"
+    r"|answer|consulta|pergunta|reformulação|versão|variação|alternativa|opção|trecho|resposta"
+    r"|passagem|pregunta)(?: ?#?\d{1,2}(?::| [-\u2013]|[.)])|:)(?:\s+|$)",
+    re.IGNORECASE,
+)
+_ASIDE = re.compile(
+    r"\(?(?:note|explanation|original(?: \w+)?|nota|obs\.?|observação|explicação"
+    r"|(?:pergunta|consulta) original):",
+    re.IGNORECASE,
+)
+# Also the name of a quarter, so it is a label only when it numbers several lines.
+_Q_NUMBER = re.compile(r"^[ \t]*Q(\d{1,2})[:.] ", re.MULTILINE)
+_TAG_LINE = re.compile(r"</?\w+>")
+_TAGGED = re.compile(r"<(\w+)>(.*)</\1>")
+
+
+class _Line(NamedTuple):
+    text: str
+    listed: bool
+    paragraph: int
+    indent: int
+
+
+def parse_queries(reply: str, *, prompt: str = "") -> list[str]:
+    """The queries in a reply, in order, without repeats and without echoes of the prompt."""
+    text = fenced_part(without_reasoning(reply)[:MAX_REPLY_CHARS])
+    strings = structured_strings(text)
+    queries = [_item(string)[0] for string in strings or ()]
+    if not any(map(str.isalnum, "".join(queries))):
+        queries = _listed_queries(text)
+    fitting = [" ".join(query.split()) for query in queries if len(query) <= MAX_TEXT_CHARS]
+    return distinct(fitting, known=_prompt_lines(prompt))
+
+
+def parse_passage(reply: str, *, prompt: str = "") -> str:
+    """The passage in a reply, or an empty string when it holds none."""
+    text = without_fences(without_reasoning(reply)[:MAX_REPLY_CHARS])
+    strings = structured_strings(text) if _is_all_structure(text) else None
+    if strings is not None:
+        text = max(strings, key=len, default="")
+    lines = [_unlabelled(without_opening(line.strip())) for line in text.splitlines()]
+    lines = [line for line in distinct(lines, known=_prompt_lines(prompt)) if not _is_extra(line)]
+    if lines and lines[0].endswith(":") and not _MARKER.match("".join(lines[1:2])):
+        del lines[0]
+    passage = plain("\n".join(lines))
+    if len(passage) > MAX_TEXT_CHARS:
+        return passage[:MAX_TEXT_CHARS].rsplit(maxsplit=1)[0]
+    return passage
+
+
+def distinct(texts: Iterable[str], *, known: Iterable[str] = ()) -> list[str]:
+    """The texts that hold a word and repeat neither each other nor `known`."""
+    seen = set(map(comparable, known))
+    kept = []
+    for text in texts:
+        has_words = any(map(str.isalnum, text)) and not _MARKER.fullmatch(text)
+        if has_words and (form := comparable(text)) not in seen:
+            seen.add(form)
+            kept.append(text)
+    return kept
+
+
+def is_cut_repeat(text: str, earlier: Iterable[str]) -> bool:
+    """Whether `text` is the start of an earlier one, cut off inside a word by a token limit."""
+    start = comparable(text)
+    rests = (form[len(start) :] for form in map(comparable, earlier) if form.startswith(start))
+    return start[-1:].isalpha() and any(rest[:1].isalnum() and " " in rest for rest in rests)
+
+
+def comparable(text: str) -> str:
+    """A form that ignores case, spacing and closing punctuation, but tells C++ from C#."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).strip(" .?!¿¡。")
+
+
+def _prompt_lines(prompt: str) -> list[str]:
+    return [_unlabelled(line.strip()) for line in prompt.splitlines()]
+
+
+def _is_all_structure(text: str) -> bool:
+    """A passage may quote some JSON; only a reply that is nothing else gets unwrapped."""
+    lines = (line.strip() for line in text.splitlines())
+    content = (line for line in lines if line and not _is_extra(line) and not line.endswith(":"))
+    return next(content, "").startswith(("{", "["))
+
+
+def _is_extra(line: str) -> bool:
+    return bool(is_small_talk(line) or _ASIDE.match(line) or _TAG_LINE.fullmatch(line))
+
+
+def _unlabelled(line: str) -> str:
+    label = _LABEL.match(plain(line))
+    return plain(line)[label.end() :] if label else line
+
+
+def _item(line: str) -> tuple[str, bool]:
+    """A line without its list marker and label, and whether it had either."""
+    text = line = plain(line)
+    if tagged := _TAGGED.fullmatch(text):
+        text = tagged[2]
+    for prefix in (_MARKER, _LABEL):
+        if found := prefix.match(text):
+            text = plain(text[found.end() :])
+    return text, text != line
+
+
+def _listed_queries(text: str) -> list[str]:
+    lines = _content_lines(text)
+    listed = [line for line in lines if line.listed]
+    if len(listed) > 1:
+        # What stands before a list, or apart from it, is commentary in any language.
+        paragraphs = {line.paragraph for line in listed}
+        lines = [line for line in lines[lines.index(listed[0]) :] if line.paragraph in paragraphs]
+    elif len(lines) > 1:
+        lines = [line for line in lines if not _is_remark(line, lines)]
+    return [line.text for line in lines]
+
+
+def _content_lines(text: str) -> list[_Line]:
+    lines: list[_Line] = []
+    paragraph = 0
+    if len(_Q_NUMBER.findall(text)) > 1:
+        text = _Q_NUMBER.sub(r"\1. ", text)
+    for raw in text.splitlines():
+        item, listed = _item(raw)
+        indent = len(raw) - len(raw.lstrip())
+        if not raw.strip():
+            paragraph += 1
+        elif lines and lines[-1].listed and indent > lines[-1].indent + 1 and not _is_numbered(raw):
+            continue  # a comment on the item above
+        elif _ASIDE.match(item) and item.endswith(":") and lines:
+            break
+        elif item.endswith((":", "\uff1a")) or _ASIDE.match(item) or re.match(r"#+ ", item):
+            continue
+        elif item and (listed or not _is_extra(item)):
+            lines.append(_Line(item, listed, paragraph, indent))
+    return lines
+
+
+def _is_numbered(line: str) -> bool:
+    return line.lstrip()[:1].isdigit()
+
+
+def _is_remark(line: _Line, lines: list[_Line]) -> bool:
+    """Whether a line is a lone sentence before or after a block of queries."""
+    if line.listed or line not in (lines[0], lines[-1]) or not line.text.endswith((".", "!", "。")):
+        return False
+    paragraphs = [other.paragraph for other in lines]
+    has_block = len(set(paragraphs)) < len(paragraphs) or any(other.listed for other in lines)
+    return has_block and paragraphs.count(line.paragraph) == 1

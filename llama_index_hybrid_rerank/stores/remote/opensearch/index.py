@@ -1,0 +1,225 @@
+"""The requests that a store sends to OpenSearch."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from opensearchpy import OpenSearch, exceptions
+from opensearchpy.helpers import streaming_bulk
+
+from llama_index_hybrid_rerank.errors import ConfigurationError, InputError, StoreError
+from llama_index_hybrid_rerank.stores.remote.engine import EngineUnavailableError, Indexer
+from llama_index_hybrid_rerank.stores.remote.entries import PAGE_NODES, Entry, Hit, Key
+from llama_index_hybrid_rerank.stores.remote.facet_filters import Dialect
+from llama_index_hybrid_rerank.stores.remote.facets import digest
+from llama_index_hybrid_rerank.stores.remote.opensearch.dialect import OpenSearchDialect, Query
+from llama_index_hybrid_rerank.stores.remote.opensearch.errors import (
+    BulkWriteError,
+    check_complete,
+    reason_of,
+)
+from llama_index_hybrid_rerank.stores.remote.opensearch.layout import (
+    KEY_FIELD,
+    RECORD_FIELD,
+    TERMS_FIELD,
+    document,
+    document_key,
+    index_definition,
+    indexed_term,
+)
+from llama_index_hybrid_rerank.stores.remote.settings import SETTINGS_KEY, StoredSettings
+
+_BULK_BYTES = 5_000_000
+_RETRIES_WHEN_BUSY = 3
+_NOT_FOUND, _CONFLICT = 404, 409
+_UNAVAILABLE = (502, 503, 504)
+
+
+class OpenSearchIndex:
+    def __init__(self, client: OpenSearch, index: str, index_settings: Mapping[str, Any]) -> None:
+        self.name = f"OpenSearch index {index!r}"
+        self.dialect: Dialect[Query] = OpenSearchDialect()
+        self._client = client
+        self._index = index
+        self._index_settings = index_settings
+
+    def read_settings(self) -> str | None:
+        with self._requests():
+            indexes = self._client.indices.get_mapping(index=self._index, ignore_unavailable=True)
+        if not indexes:
+            return None
+        if len(indexes) > 1:
+            raise ConfigurationError(f"{self.name} is an alias of {len(indexes)} indexes, not one")
+        [index] = indexes.values()
+        settings: str | None = index["mappings"].get("_meta", {}).get(SETTINGS_KEY)
+        if settings is None:
+            raise ConfigurationError(
+                f"{self.name} exists but is not an OpenSearchBM25Store. Name a new index."
+            )
+        return settings
+
+    def create(self, settings: StoredSettings) -> None:
+        definition = index_definition(settings, self._index_settings)
+        with self._requests():
+            try:
+                self._client.indices.create(index=self._index, body=definition)
+            except exceptions.RequestError as error:
+                if error.error != "resource_already_exists_exception":
+                    raise
+
+    def write(self, entries: Sequence[Entry], indexer: Indexer) -> None:
+        node_ids = {document_key(entry.node_id): entry.node_id for entry in entries}
+        failures = self._bulk(
+            {"_id": key, "_source": document(entry)}
+            for key, entry in zip(node_ids, entries, strict=True)
+        )
+        if failures:
+            raise BulkWriteError(
+                f"{self.name} refused {len(failures)} of {len(entries)} nodes",
+                {node_ids[key]: reason for key, reason in failures.items()},
+            )
+
+    def remove(self, pages: Iterator[list[Key]], indexer: Indexer) -> None:
+        self._delete(key for page in pages for key in page)
+
+    def clear(self) -> None:
+        # In pages: one delete-by-query over a large index would outlast the client's timeout.
+        self._delete(row["_id"] for page in self._pages(None, _source=False) for row in page)
+
+    def rebuild(self, indexer: Indexer) -> None:
+        pages = self._pages(None, _source=[RECORD_FIELD], seq_no_primary_term=True)
+        # The sequence number keeps a stale copy from overwriting what another writer just did.
+        actions = (
+            {
+                "_id": row["_id"],
+                "if_seq_no": row["_seq_no"],
+                "if_primary_term": row["_primary_term"],
+                "_source": document(indexer.entry(_hit(row).node)),
+            }
+            for page in pages
+            for row in page
+        )
+        self._raise_if_any(self._bulk(actions, harmless=_CONFLICT), "rewrite")
+        meta = {SETTINGS_KEY: indexer.settings.model_dump_json()}
+        with self._requests():
+            self._client.indices.put_mapping(index=self._index, body={"_meta": meta})
+
+    def count(self) -> int:
+        return int(self._search({"size": 0, "track_total_hits": True})["total"]["value"])
+
+    def fetch(self, node_ids: Sequence[str]) -> list[Hit]:
+        keys = [document_key(node_id) for node_id in node_ids]
+        body = {"query": {"ids": {"values": keys}}, "size": len(keys), "_source": [RECORD_FIELD]}
+        return [_hit(row) for row in self._search(body)["hits"]]
+
+    def scan(self, condition: Query | None) -> Iterator[list[Hit]]:
+        for page in self._pages(condition, _source=[RECORD_FIELD]):
+            yield [_hit(row) for row in page]
+
+    def best(
+        self, terms: Mapping[str, int], condition: Query | None, limit: int, skip: Sequence[Key]
+    ) -> list[Hit]:
+        indexed = {indexed_term(term): count for term, count in terms.items()}
+        query = {
+            # A term query takes its value as it is: there is no syntax to escape.
+            "should": [
+                {"term": {TERMS_FIELD: {"value": term, "boost": count}}}
+                for term, count in indexed.items()
+            ],
+            "minimum_should_match": 1,
+            "filter": [] if condition is None else [condition],
+            "must_not": [{"ids": {"values": list(skip)}}] if skip else [],
+        }
+        found = self._search(
+            {"query": {"bool": query}, "size": limit, "_source": [RECORD_FIELD]},
+            search_type="dfs_query_then_fetch",
+            # Replicas score a little differently, so one question keeps to the same ones.
+            preference=digest(*indexed),
+        )
+        return [_hit(row) for row in found["hits"]]
+
+    def _pages(self, condition: Query | None, **options: Any) -> Iterator[list[dict[str, Any]]]:
+        query = {"bool": {"filter": [] if condition is None else [condition]}}
+        body = {"query": query, "size": PAGE_NODES, "sort": [KEY_FIELD], **options}
+        while True:
+            rows = self._search(body)["hits"]
+            yield rows
+            if len(rows) < PAGE_NODES:
+                return
+            body["search_after"] = rows[-1]["sort"]
+
+    def _search(self, body: Mapping[str, Any], **parameters: Any) -> Any:
+        with self._requests():
+            response = self._client.search(
+                index=self._index,
+                body={"track_total_hits": False, **body},
+                allow_partial_search_results=False,
+                **parameters,
+            )
+        check_complete(response, self.name)
+        return response["hits"]
+
+    def _delete(self, keys: Iterable[Key]) -> None:
+        actions = ({"_op_type": "delete", "_id": key} for key in keys)
+        self._raise_if_any(self._bulk(actions, harmless=_NOT_FOUND), "delete")
+
+    def _raise_if_any(self, failures: Mapping[str, str], verb: str) -> None:
+        if failures:
+            raise BulkWriteError(
+                f"{self.name} refused to {verb} {len(failures)} documents", failures
+            )
+
+    def _bulk(
+        self, actions: Iterable[dict[str, Any]], harmless: int | None = None
+    ) -> dict[str, str]:
+        """Run the actions, make them visible to searches, and return why each failure failed."""
+        failures: dict[str, str] = {}
+        results = streaming_bulk(
+            self._client,
+            actions,
+            index=self._index,
+            chunk_size=PAGE_NODES,
+            max_chunk_bytes=_BULK_BYTES,
+            max_retries=_RETRIES_WHEN_BUSY,
+            raise_on_error=False,
+            yield_ok=False,
+        )
+        with self._requests():
+            for _, result in results:
+                [item] = result.values()
+                if item["status"] != harmless:
+                    failures[item["_id"]] = reason_of(item.get("error"))
+        if not failures:
+            self._refresh()
+        else:
+            with suppress(StoreError):  # the failures say more, and likely have the same cause
+                self._refresh()
+        return failures
+
+    def _refresh(self) -> None:
+        with self._requests():
+            failed = self._client.indices.refresh(index=self._index)["_shards"]["failed"]
+        if failed:
+            raise StoreError(f"{self.name} took the write, but {failed} shards did not refresh")
+
+    @contextmanager
+    def _requests(self) -> Iterator[None]:
+        try:
+            yield
+        except exceptions.ConnectionError as error:
+            raise EngineUnavailableError(f"{self.name} did not answer: {error}") from error
+        except exceptions.TransportError as error:
+            details = error.info.get("error") if isinstance(error.info, dict) else error.error
+            reason = reason_of(details)
+            if "maxClauseCount" in str(details):
+                raise InputError(
+                    f"The query has more distinct terms than {self.name} accepts ({reason})"
+                ) from error
+            kind = EngineUnavailableError if error.status_code in _UNAVAILABLE else StoreError
+            raise kind(f"{self.name} failed with status {error.status_code}: {reason}") from error
+        except exceptions.OpenSearchException as error:
+            raise StoreError(f"{self.name} failed: {error}") from error
+
+
+def _hit(row: Mapping[str, Any]) -> Hit:
+    return Hit(row["_id"], row["_source"].get(RECORD_FIELD, {}), row.get("_score") or 0.0)

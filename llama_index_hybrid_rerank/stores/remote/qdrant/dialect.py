@@ -1,0 +1,75 @@
+"""Conditions on facets in Qdrant's terms."""
+
+from collections.abc import Iterable, Sequence
+
+from qdrant_client.models import (
+    FieldCondition,
+    Filter,
+    HasIdCondition,
+    MatchAny,
+    Nested,
+    NestedCondition,
+    Range,
+)
+
+from llama_index_hybrid_rerank.stores.remote.entries import Entry, Key
+from llama_index_hybrid_rerank.stores.remote.qdrant.layout import (
+    INDEXED_TOKEN,
+    ORDERED_BYTES,
+    ORDERED_PATH,
+    TOKENS_PATH,
+    head_and_tail,
+)
+
+
+class QdrantDialect:
+    """Exact, but for substrings and for comparing strings that start with the same 12 bytes."""
+
+    def all_of(self, parts: Sequence[Filter]) -> Filter:
+        return parts[0] if len(parts) == 1 else Filter(must=list(parts))
+
+    def any_of(self, parts: Sequence[Filter]) -> Filter:
+        return parts[0] if len(parts) == 1 else Filter(should=list(parts))
+
+    def none_of(self, parts: Sequence[Filter]) -> Filter:
+        return Filter(must_not=list(parts))
+
+    def any_token(self, tokens: Sequence[str]) -> Filter:
+        return Filter(must=[FieldCondition(key=TOKENS_PATH, match=MatchAny(any=list(tokens)))])
+
+    def compare(self, slot: str, kind: str, operand: str | float, *, wide: bool) -> Filter:
+        head, tail = head_and_tail(operand)
+        strictly = kind.removesuffix("e")
+        if isinstance(operand, str):
+            if len(operand.encode()) >= ORDERED_BYTES:  # a tie may hide either order
+                kind = f"{strictly}e" if wide else strictly
+            tied = Filter(must=[_range("head", gte=head, lte=head), _range("tail", **{kind: tail})])
+            beyond = Filter(should=[_range("head", **{strictly: head}), tied])
+        else:
+            beyond = Filter(must=[_range("head", **{kind: head})])
+        one_value = Filter(must=[FieldCondition(key="slot", match=MatchAny(any=[slot])), beyond])
+        return Filter(must=[NestedCondition(nested=Nested(key=ORDERED_PATH, filter=one_value))])
+
+    def substring(self, slot: str, text: str, *, ignore_case: bool) -> None:
+        return None  # Qdrant's text match compares whole words
+
+
+DIALECT = QdrantDialect()
+INDEXED = DIALECT.any_token([INDEXED_TOKEN])
+
+
+def among(keys: Sequence[Key]) -> Filter:
+    return Filter(must=[HasIdCondition(has_id=list(keys))])
+
+
+def unchanged(entries: Iterable[Entry]) -> Filter:
+    """The points that no other writer has replaced since these entries were read from them."""
+    return DIALECT.any_token([entry.revision for entry in entries])
+
+
+def every(*conditions: Filter | None) -> Filter:
+    return DIALECT.all_of([condition for condition in conditions if condition is not None])
+
+
+def _range(key: str, **bounds: float) -> FieldCondition:
+    return FieldCondition(key=key, range=Range(**bounds))

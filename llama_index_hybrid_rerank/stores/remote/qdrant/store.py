@@ -1,0 +1,127 @@
+"""A lexical store in a Qdrant collection."""
+
+import inspect
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from llama_index.core import Settings
+from llama_index.core.base.embeddings.base import BaseEmbedding
+from llama_index.core.schema import NodeWithScore
+from llama_index.core.vector_stores.types import MetadataFilters
+
+from llama_index_hybrid_rerank.analysis import Analyzer
+from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError
+from llama_index_hybrid_rerank.stores.remote.engine import EmptiedError
+from llama_index_hybrid_rerank.stores.remote.qdrant.retriever import QdrantHybridRetriever
+from llama_index_hybrid_rerank.stores.remote.settings import Options
+from llama_index_hybrid_rerank.stores.remote.store import RemoteStore, checked_count, scored
+from llama_index_hybrid_rerank.support.extras import require
+
+if TYPE_CHECKING:
+    from qdrant_client import QdrantClient
+
+
+class QdrantBM25Store(RemoteStore):
+    """BM25 over our analyzer's terms, as sparse vectors whose IDF Qdrant keeps.
+
+    The collection may be a `QdrantVectorStore`'s. That store then owns the points: add nodes to it
+    first, as `HybridVectorStore` does, and deleting here leaves its vectors and payload alone.
+
+    Args:
+        client: A synchronous `QdrantClient`. Its timeout applies.
+        collection_name: If no such collection exists at the first `add`, the store makes its own.
+        language, analyzer, k1, b, metadata_keys: As for `BM25Store`. They are stored with the
+            collection, and omitted ones are read from it.
+
+    Example:
+        >>> lexical = QdrantBM25Store(client=client, collection_name="docs", language="pt")
+        >>> both = HybridVectorStore(QdrantVectorStore("docs", client=client), lexical)
+    """
+
+    def __init__(
+        self,
+        *,
+        client: "QdrantClient",
+        collection_name: str,
+        language: str | None = None,
+        analyzer: Analyzer | None = None,
+        k1: float | None = None,
+        b: float | None = None,
+        metadata_keys: Sequence[str] | None = None,
+    ) -> None:
+        require("qdrant_client", extra="qdrant")
+        from llama_index_hybrid_rerank.stores.remote.qdrant.collection import QdrantCollection
+
+        if not hasattr(client, "query_points") or inspect.iscoroutinefunction(client.query_points):
+            raise ConfigurationError(
+                f"client must be a synchronous QdrantClient, not {type(client).__name__}; "
+                "it serves the async methods too"
+            )
+        if not isinstance(collection_name, str) or not collection_name:
+            raise ConfigurationError(f"collection_name must be a name, not {collection_name!r}")
+        self.client = client
+        self.collection_name = collection_name
+        self._collection = QdrantCollection(client, collection_name)
+        options = Options.checked(
+            type(self).__name__,
+            language=language,
+            analyzer=analyzer,
+            k1=k1,
+            b=b,
+            metadata_keys=metadata_keys,
+        )
+        super().__init__(self._collection, options)
+
+    def backfill(self) -> int:
+        """Index the collection's points that this store lacks, and return how many there were.
+
+        Text comes from the points' payload, page by page; nothing is embedded. If it is
+        interrupted, call it again and it goes on with the rest.
+        """
+        self._reload()
+        if not self._exists:
+            if self._collection.connection.describe() is None:
+                raise StoreError(f"{self._collection.name} does not exist, so has nothing to index")
+            self._create()
+        return self._collection.backfill(self._indexer)
+
+    def as_hybrid_retriever(
+        self,
+        *,
+        embed_model: BaseEmbedding | None = None,
+        similarity_top_k: int = 10,
+        filters: MetadataFilters | None = None,
+        rrf_k: int = 60,
+        dense_vector_name: str | None = None,
+    ) -> QdrantHybridRetriever:
+        """A retriever over a shared collection that has the server fuse both lists, in one request.
+
+        A score is the sum of `1 / (rrf_k + rank)`. There are no weights, because Qdrant's scale
+        the rank and not the score; `HybridFusionRetriever` has them.
+
+        Args:
+            embed_model: The model of the dense vectors. The default is `Settings.embed_model`.
+            dense_vector_name: Needed only if the collection has several dense vectors.
+        """
+        from llama_index_hybrid_rerank.stores.remote.qdrant.server_rrf import FusedSearch
+
+        top_k = checked_count("similarity_top_k", similarity_top_k)
+        rrf_k = checked_count("rrf_k", rrf_k, minimum=0)
+
+        def search(
+            query: str, embedding: Sequence[float], filters: MetadataFilters | None
+        ) -> list[NodeWithScore]:
+            connection = self._collection.connection
+            if not self._is_there():
+                if connection.describe() is None:
+                    return []
+                raise StoreError(f"{connection.name} has no BM25 vectors yet: call backfill()")
+            terms = Counter(self.analyzer(query))
+            fused = FusedSearch(terms, embedding, top_k, rrf_k, dense_vector_name)
+            with suppress(EmptiedError):
+                return scored(fused.run(connection, *self._plan(filters)), top_k)
+            return []
+
+        return QdrantHybridRetriever(search, embed_model or Settings.embed_model, filters)

@@ -1,0 +1,98 @@
+from enum import Enum
+
+import pytest
+from llama_index.core import VectorStoreIndex
+from llama_index.core.schema import IndexNode
+
+from llama_index_hybrid_rerank import BM25Store, HybridFusionRetriever, HybridVectorStore
+from llama_index_hybrid_rerank.errors import ConfigurationError
+from tests.helpers import ids, node, uuid_for, where
+from tests.indexes import KINDS, document, index_over, sources, staff_handbook, vector_store
+
+
+def bm25_of(index, **options):
+    return HybridFusionRetriever.from_index(index, **options).retrievers[1]
+
+
+@pytest.fixture(params=KINDS)
+def index(request):
+    return index_over(vector_store(request.param), staff_handbook())
+
+
+@pytest.fixture(params=["its own store", "the user's store"])
+def options(request):
+    own = request.param == "its own store"
+    return {"language": "pt"} if own else {"store": BM25Store(language="pt")}
+
+
+def test_a_deleted_node_is_never_served_and_the_list_refills(index, options):
+    retriever = bm25_of(index, retriever_top_k=1, **options)
+    (first,) = retriever.retrieve("férias trinta dias")
+    index.delete_nodes([first.node_id])
+    assert sources(retriever.retrieve("férias trinta dias")) == ["salario"]
+    index.delete_ref_doc("salario")
+    assert retriever.retrieve("férias trinta dias") == []
+
+
+def test_a_changed_node_is_served_only_as_it_is_now(index, options):
+    key = uuid_for("policy")
+    index.insert_nodes([node(key, "diária antiga", document="d", tenant="a")])
+    retriever = bm25_of(index, **options)
+    index.insert_nodes([node(key, "diária nova", document="d", tenant="b")])
+    assert retriever.with_filters(where(tenant="a")).retrieve("diária") == []
+    assert [hit.text for hit in retriever.retrieve("diária")] == ["diária nova"]
+    assert retriever.retrieve("antiga") == []
+
+
+def test_the_default_store_is_followed_with_no_call(options):
+    index = index_over(vector_store("default"))
+    retriever = bm25_of(index, **options)
+    index.insert(document("frota", "seguro"))
+    assert sources(retriever.retrieve("seguros")) == ["frota"]
+
+
+def test_nothing_is_deleted_from_the_users_store(index):
+    store = BM25Store(language="pt")
+    retriever = bm25_of(index, store=store)
+    store.add([node("other", "férias de outro índice")])
+    assert sources(retriever.retrieve("férias")) == ["ferias"]
+    assert store.count() == 4
+
+
+def test_contradictions_are_refused(index):
+    with pytest.raises(ConfigurationError, match="contradicts"):
+        bm25_of(index, language="en", store=BM25Store(language="pt"))
+    HybridVectorStore.adopt(index, BM25Store(language="pt"))
+    with pytest.raises(ConfigurationError, match="another lexical store"):
+        bm25_of(index, store=BM25Store(language="pt"))
+
+
+def test_metadata_that_is_stored_as_a_string_does_not_look_changed():
+    status = Enum("Status", {"IN_FORCE": "in force"})
+    index = VectorStoreIndex([node("a", "fee", status=status.IN_FORCE)])
+    assert ids(bm25_of(index).retrieve("fee")) == ["a"]
+
+
+def test_qdrant_points_with_numbers_for_ids_are_served():
+    from qdrant_client import models
+
+    store = vector_store("qdrant")
+    store.client.create_collection("passages", models.VectorParams(size=1, distance="Cosine"))
+    points = [models.PointStruct(id=n, vector=[1.0], payload={"text": "fee"}) for n in (0, 7)]
+    store.client.upsert("passages", points)
+    retriever = bm25_of(VectorStoreIndex.from_vector_store(store))
+    assert sorted(ids(retriever.retrieve("fee"))) == ["0", "7"]
+
+
+@pytest.mark.parametrize("question", ["pump", "ZX-450B"])
+def test_links_to_the_objects_of_an_index_are_followed(question):
+    inner = VectorStoreIndex([node("manual", "Change the filter.")]).as_retriever()
+    index = VectorStoreIndex(objects=[IndexNode(text="pump ZX-450B", index_id="x", obj=inner)])
+    assert ids(HybridFusionRetriever.from_index(index).retrieve(question)) == ["manual"]
+
+
+def test_a_link_that_holds_an_identifier_does_not_lead_past_a_filter():
+    secret = node("secret", "salaries", tenant="b")
+    link = IndexNode(text="ZX-450B", index_id="x", obj=secret, metadata={"tenant": "a"})
+    retriever = HybridFusionRetriever.from_index(VectorStoreIndex([link]))
+    assert retriever.with_filters(where(tenant="a")).retrieve("ZX-450B") == []

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from llama_index_hybrid_rerank import moved
+
 if TYPE_CHECKING:
     from llama_index_hybrid_rerank.analysis import Analyzer as Analyzer
     from llama_index_hybrid_rerank.chunking.fixed import FixedChunker as FixedChunker
@@ -76,6 +78,8 @@ _MODULES = {
 }
 
 __all__ = list(_MODULES)
+
+moved.keep_importable()
 
 
 def __getattr__(name: str) -> Any:

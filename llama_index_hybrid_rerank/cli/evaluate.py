@@ -71,10 +71,10 @@ def eval_command(
         from llama_index_hybrid_rerank.cli.evaluate_inputs import open_collection, read_golden
         from llama_index_hybrid_rerank.evaluation import GoldenSetWarning, compare
         from llama_index_hybrid_rerank.evaluation.comparison import REPORT_SUFFIXES
+        from llama_index_hybrid_rerank.evaluation.engines import uncut
         from llama_index_hybrid_rerank.evaluation.gate import Baseline
         from llama_index_hybrid_rerank.evaluation.metrics import DEFAULT_METRICS
         from llama_index_hybrid_rerank.evaluation.runner import checked_metrics
-        from llama_index_hybrid_rerank.evaluation.side_by_side import uncut
 
         for path in output or []:
             shared.check_output(path, REPORT_SUFFIXES, [golden, config, baseline])

@@ -1,5 +1,6 @@
 """Golden sets, metrics, comparisons, tuning and a gate for CI."""
 
+from llama_index_hybrid_rerank.evaluation.compare import compare
 from llama_index_hybrid_rerank.evaluation.comparison import Comparison
 from llama_index_hybrid_rerank.evaluation.drafting import draft_golden_set
 from llama_index_hybrid_rerank.evaluation.gate import RegressionError, assert_no_regression
@@ -7,7 +8,6 @@ from llama_index_hybrid_rerank.evaluation.golden import GoldenSet
 from llama_index_hybrid_rerank.evaluation.questions import GoldenSetWarning, Label, Question
 from llama_index_hybrid_rerank.evaluation.report import Report
 from llama_index_hybrid_rerank.evaluation.runner import evaluate
-from llama_index_hybrid_rerank.evaluation.side_by_side import compare
 from llama_index_hybrid_rerank.evaluation.tuning.calibration import Calibration, calibrate_threshold
 from llama_index_hybrid_rerank.evaluation.tuning.tuner import Tuning, tune
 

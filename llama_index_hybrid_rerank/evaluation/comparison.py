@@ -1,30 +1,41 @@
-"""Several systems' results on one golden set."""
+"""Several systems' results on one golden set, in a terminal, on a page and in files."""
 
 from __future__ import annotations
 
+import io
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
+from functools import cache
 from html import escape
 from pathlib import Path
 from typing import Any
 
-from rich.console import RenderableType
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
 
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.evaluation.diagnosis import EXPLANATIONS, Finding
 from llama_index_hybrid_rerank.evaluation.intervals import Difference, paired_difference
-from llama_index_hybrid_rerank.evaluation.output.files import StrPath, write_file, write_json
-from llama_index_hybrid_rerank.evaluation.output.page import render_page
-from llama_index_hybrid_rerank.evaluation.output.spreadsheets import (
+from llama_index_hybrid_rerank.evaluation.report import FORMAT_VERSION, Report
+from llama_index_hybrid_rerank.evaluation.text import shorten
+from llama_index_hybrid_rerank.evaluation.writers import (
     TABLE_SUFFIXES,
     Cell,
+    write_json,
     write_table,
 )
-from llama_index_hybrid_rerank.evaluation.output.terminal import as_text, render_comparison
-from llama_index_hybrid_rerank.evaluation.report import FORMAT_VERSION, Report
+from llama_index_hybrid_rerank.support.files import StrPath, write_file
 
 REPORT_SUFFIXES = (".html", ".json", *TABLE_SUFFIXES)
+_FINDINGS_IN_TERMINAL = 5
+_FINDINGS_ON_PAGE = 30
+_CURVE_DEPTH = 20
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#777777")
 
 
 class Comparison(Mapping[str, Report]):
@@ -136,7 +147,7 @@ class Comparison(Mapping[str, Report]):
 
     def to_html(self) -> str:
         """A page that needs no network and runs no script."""
-        return render_page(self)
+        return _page(self)
 
     def save(self, path: StrPath) -> None:
         """Write ``.html``, ``.json``, or one row a question as ``.csv``, ``.tsv`` or ``.xlsx``."""
@@ -151,10 +162,10 @@ class Comparison(Mapping[str, Report]):
             write_table(Path(path), self._rows())
 
     def __rich__(self) -> RenderableType:
-        return render_comparison(self)
+        return _for_terminal(self)
 
     def __repr__(self) -> str:
-        return as_text(render_comparison(self))
+        return _as_text(_for_terminal(self))
 
     def _repr_html_(self) -> str:
         # The frame keeps the page's styles out of the notebook.
@@ -184,3 +195,91 @@ class Comparison(Mapping[str, Report]):
             for result in results:
                 row += [*map(result.scores.get, metrics), result.ranking.first_relevant]
             yield row
+
+
+def _for_terminal(comparison: Comparison) -> RenderableType:
+    """Users' text goes in as `Text`, so it is never read as markup."""
+    parts: list[RenderableType] = [
+        Text(comparison.describe_questions(), "bold"),
+        _means(comparison),
+    ]
+    parts += [Text(f"- {shorten(line, 400)}") for line in comparison.summary()]
+    if worst := [f for f in comparison.diagnosis if not f.question.unanswerable]:
+        parts.append(Text("\nWorst questions (rank of the first right passage)", "bold"))
+    for finding in worst[:_FINDINGS_IN_TERMINAL]:
+        ranks = ", ".join(f"{name} {rank or '-'}" for name, rank in finding.ranks.items())
+        parts.append(Text(f"  {shorten(finding.question.text, 150)}"))
+        parts.append(Text(f"    {finding.explanation}: {shorten(ranks, 200)}", "dim"))
+    parts += [Text(f"\nWarning: {shorten(line, 800)}", "yellow") for line in comparison.warnings]
+    return Group(*parts)
+
+
+def _as_text(renderable: RenderableType) -> str:
+    file = io.StringIO()
+    Console(file=file, width=110, color_system=None, force_jupyter=False).print(renderable)
+    return "\n".join(line.rstrip() for line in file.getvalue().splitlines())
+
+
+def _means(comparison: Comparison) -> Table:
+    first, metrics = next(iter(comparison)), list(comparison.final)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table.add_column("system", overflow="fold")
+    for heading in [*metrics, "p50/p95 ms"]:
+        table.add_column(heading, justify="right", overflow="fold")
+    if len(comparison) > 1:
+        heading = f"{comparison.metric} vs {shorten(first, 30)} [95%]"
+        table.add_column(Text(heading), justify="right", overflow="fold")
+    for name, report in comparison.items():
+        latency = report.latency_ms
+        row = [Text(shorten(name, 40)), *(Text(f"{report[metric]:.3f}") for metric in metrics)]
+        row.append(Text(f"{latency['p50']:.0f}/{latency['p95']:.0f}"))
+        if name != first:
+            change = comparison.difference(name)
+            colour = "green" if change.mean > 0 else "red"
+            row.append(Text(str(change), colour if change.significant else ""))
+        table.add_row(*row)
+    return table
+
+
+def _page(comparison: Comparison) -> str:
+    """The template escapes everything, and draws the plots as SVG."""
+    first, *others = comparison
+    differences = {name: comparison.difference(name) for name in others}
+    ends = [abs(end or 0) for d in differences.values() for end in (d.mean, d.low, d.high)]
+    return _template().render(
+        systems=dict(comparison),
+        first=first,
+        metric=comparison.metric,
+        metrics=list(comparison.final),
+        subtitle=comparison.describe_questions(),
+        summary=comparison.summary(),
+        warnings=comparison.warnings,
+        colours={name: _COLOURS[i % len(_COLOURS)] for i, name in enumerate(comparison)},
+        differences=differences,
+        reach=max([0.01, *ends]),
+        curves={name: _hit_rates(report) for name, report in comparison.items()},
+        findings=comparison.diagnosis[:_FINDINGS_ON_PAGE],
+        finding_count=len(comparison.diagnosis),
+    )
+
+
+def _hit_rates(report: Report) -> list[float]:
+    """The share of questions with a right passage in the top 1, 2, 3 and so on."""
+    ranks = [r.ranking.first_relevant for r in report.results if not r.question.unanswerable]
+    return [
+        sum(rank is not None and rank <= k for rank in ranks) / max(len(ranks), 1)
+        for k in range(1, _CURVE_DEPTH + 1)
+    ]
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        loader=PackageLoader("llama_index_hybrid_rerank.evaluation"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["shorten"] = shorten
+    return environment.get_template("report.html")

@@ -17,9 +17,8 @@ from tqdm import tqdm
 
 from llama_index_hybrid_rerank.errors import ConfigurationError, HybridRerankError, InputError
 from llama_index_hybrid_rerank.evaluation.golden import GoldenSet
-from llama_index_hybrid_rerank.evaluation.labels.checks import warn
 from llama_index_hybrid_rerank.evaluation.labels.chunk import Chunk
-from llama_index_hybrid_rerank.evaluation.questions import Label, Question
+from llama_index_hybrid_rerank.evaluation.questions import Label, Question, warn
 from llama_index_hybrid_rerank.evaluation.text import plain, shorten, words
 from llama_index_hybrid_rerank.index.view import iter_index_nodes
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from llama_index.core import VectorStoreIndex
@@ -12,7 +12,9 @@ from llama_index.core.schema import NodeWithScore, QueryBundle
 
 from llama_index_hybrid_rerank.config import HybridConfig
 from llama_index_hybrid_rerank.errors import ConfigurationError
+from llama_index_hybrid_rerank.evaluation.metrics import Metric
 from llama_index_hybrid_rerank.pipeline import HybridQueryEngine, hybrid_query_engine
+from llama_index_hybrid_rerank.pipeline.parts import candidate_count
 from llama_index_hybrid_rerank.postprocessors.parents import ParentExpander, led_by_cut
 from llama_index_hybrid_rerank.ranking import led_by_first
 from llama_index_hybrid_rerank.results import Candidates
@@ -33,6 +35,15 @@ def as_engine(engine_or_index: object, options: Mapping[str, Any]) -> HybridQuer
         )
     refuse_options(options)
     return engine_or_index
+
+
+def uncut(engine: HybridQueryEngine, metrics: Sequence[Metric]) -> HybridQueryEngine:
+    """The same engine without its cut to `top_n`, so that metrics can read past it."""
+    config = engine.config
+    depth = candidate_count(config)
+    if engine.reranker is None:  # A deeper list costs nothing, and leaves the order as it is.
+        depth = max([depth, *(metric.k or 0 for metric in metrics)])
+    return deepened(engine, config.replace(top_n=depth, pool_size=config.pool_size))
 
 
 def deepened(engine: HybridQueryEngine, config: HybridConfig) -> HybridQueryEngine:

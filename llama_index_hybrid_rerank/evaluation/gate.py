@@ -14,11 +14,11 @@ from pydantic import BaseModel, FiniteFloat, ValidationError
 from llama_index_hybrid_rerank.errors import ConfigurationError, HybridRerankError, InputError
 from llama_index_hybrid_rerank.evaluation.comparison import Comparison
 from llama_index_hybrid_rerank.evaluation.intervals import TIE
-from llama_index_hybrid_rerank.evaluation.labels.checks import warn
-from llama_index_hybrid_rerank.evaluation.output.files import StrPath
+from llama_index_hybrid_rerank.evaluation.questions import warn
 from llama_index_hybrid_rerank.evaluation.readers.files import read_text
 from llama_index_hybrid_rerank.evaluation.report import FORMAT_VERSION, Report
 from llama_index_hybrid_rerank.evaluation.text import shorten
+from llama_index_hybrid_rerank.support.files import StrPath
 
 DEFAULT_TOLERANCE = 0.005
 _QUESTIONS_NAMED = 20

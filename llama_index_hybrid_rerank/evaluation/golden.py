@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import random
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from llama_index_hybrid_rerank.errors import ConfigurationError, InputError
-from llama_index_hybrid_rerank.evaluation.output.files import StrPath, write_json_lines
-from llama_index_hybrid_rerank.evaluation.output.spreadsheets import TABLE_SUFFIXES, write_table
 from llama_index_hybrid_rerank.evaluation.questions import Question
 from llama_index_hybrid_rerank.evaluation.readers.datasets import read_beir, read_json
 from llama_index_hybrid_rerank.evaluation.readers.records import Record, questions_from
 from llama_index_hybrid_rerank.evaluation.readers.tables import read_delimited, read_workbook
+from llama_index_hybrid_rerank.evaluation.text import plain
+from llama_index_hybrid_rerank.evaluation.writers import (
+    TABLE_SUFFIXES,
+    write_json_lines,
+    write_table,
+)
+from llama_index_hybrid_rerank.support.files import StrPath
 
+FOLDS = 5
 SAVE_SUFFIXES = (*TABLE_SUFFIXES, ".jsonl")
 _COLUMNS = (
     "query_id",
@@ -140,6 +146,19 @@ def as_golden(golden: GoldenSet | StrPath) -> GoldenSet:
             "GoldenSet.from_records."
         )
     return golden if isinstance(golden, GoldenSet) else GoldenSet.load(golden)
+
+
+def assign_folds(questions: Sequence[Question]) -> list[int]:
+    """Each question's cross-validation fold, the same on every run and in any order of rows.
+
+    Repeats of a question share a fold, and the unanswerable ones are spread evenly.
+    """
+    keys = [(question.unanswerable, plain(question.text)) for question in questions]
+    distinct = sorted(set(keys))
+    random.Random(0).shuffle(distinct)
+    distinct.sort(key=lambda key: key[0])
+    fold_of = {key: turn % FOLDS for turn, key in enumerate(distinct)}
+    return [fold_of[key] for key in keys]
 
 
 def _rows(question: Question) -> Iterator[list[str | float | None]]:

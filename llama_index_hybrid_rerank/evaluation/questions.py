@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from llama_index_hybrid_rerank.errors import InputError
@@ -11,6 +13,12 @@ MAX_GRADE = 100
 
 class GoldenSetWarning(UserWarning):
     """The golden set can be used, but the figures it gives may mislead."""
+
+
+def warn(messages: Iterable[str]) -> None:
+    """Issue each message once, attributed to the caller of the public function."""
+    for message in dict.fromkeys(messages):
+        warnings.warn(message, GoldenSetWarning, stacklevel=3)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,14 +13,14 @@ from urllib.parse import quote
 import numpy as np
 
 from llama_index_hybrid_rerank.evaluation.labels.judge import Ranking, label_id
-from llama_index_hybrid_rerank.evaluation.output.files import (
-    StrPath,
-    write_file,
+from llama_index_hybrid_rerank.evaluation.questions import Question
+from llama_index_hybrid_rerank.evaluation.writers import (
+    Cell,
     write_json,
     write_json_lines,
+    write_table,
 )
-from llama_index_hybrid_rerank.evaluation.output.spreadsheets import Cell, write_table
-from llama_index_hybrid_rerank.evaluation.questions import Question
+from llama_index_hybrid_rerank.support.files import StrPath, write_file
 
 FORMAT_VERSION = 1
 

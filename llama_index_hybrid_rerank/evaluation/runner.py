@@ -19,19 +19,18 @@ from tqdm import tqdm
 
 from llama_index_hybrid_rerank.errors import ConfigurationError, HybridRerankError, InputError
 from llama_index_hybrid_rerank.evaluation.golden import GoldenSet, as_golden
-from llama_index_hybrid_rerank.evaluation.labels.checks import check_golden_set, warn
 from llama_index_hybrid_rerank.evaluation.labels.corpus import corpus_of
-from llama_index_hybrid_rerank.evaluation.labels.judge import Judge
+from llama_index_hybrid_rerank.evaluation.labels.judge import Judge, check_golden_set
 from llama_index_hybrid_rerank.evaluation.metrics import (
     DEFAULT_METRICS,
     NOT_FOUND,
     Metric,
     parse_metrics,
 )
-from llama_index_hybrid_rerank.evaluation.output.files import StrPath
-from llama_index_hybrid_rerank.evaluation.questions import Question
+from llama_index_hybrid_rerank.evaluation.questions import Question, warn
 from llama_index_hybrid_rerank.evaluation.report import Passage, QuestionResult, Report
 from llama_index_hybrid_rerank.evaluation.text import shorten
+from llama_index_hybrid_rerank.support.files import StrPath
 from llama_index_hybrid_rerank.tracing.stage import stage
 
 System = BaseRetriever | RetrieverQueryEngine

@@ -1,4 +1,4 @@
-"""Turning retrieved chunks into the ranking that metrics read."""
+"""Turning retrieved chunks into the ranking that metrics read, and finding faults in the labels."""
 
 from __future__ import annotations
 
@@ -10,12 +10,20 @@ from itertools import islice
 
 from llama_index.core.schema import BaseNode, MetadataMode
 
-from llama_index_hybrid_rerank.evaluation.labels.chunk import Chunk, lookup_key
+from llama_index_hybrid_rerank.evaluation.golden import GoldenSet
+from llama_index_hybrid_rerank.evaluation.labels.chunk import (
+    Chunk,
+    lookup_key,
+    own_sections,
+    sections_by_offset,
+)
 from llama_index_hybrid_rerank.evaluation.labels.matcher import Matcher, Scope
-from llama_index_hybrid_rerank.evaluation.labels.sections import own_sections, sections_by_offset
 from llama_index_hybrid_rerank.evaluation.questions import Label, Question
+from llama_index_hybrid_rerank.evaluation.text import shorten
 
 MAX_SCANNED_NODES = 200_000
+FEW_QUESTIONS = 30
+_EXAMPLES = 5
 
 Corpus = Callable[[], Iterable[BaseNode]]
 """Gives every node of the index, afresh on each call."""
@@ -173,3 +181,38 @@ class Judge:
             keys = set(map(lookup_key, chunk.names))
             yield chunk, anywhere + [matcher for key in keys for matcher in by_key.get(key, ())]
         self._saw_every_node = next(nodes, None) is None
+
+
+def check_golden_set(golden: GoldenSet, judge: Judge) -> list[str]:
+    """What is doubtful about a set. Call it after judging: labels seen then need no search."""
+    found = []
+    unmatched, certain = judge.unmatched()
+    names = [label.name for label in unmatched]
+    if unmatched and certain:
+        found.append(
+            f"Labels that match nothing in the index, so no retriever can find them "
+            f"({len(names)}): {_listed(names)}."
+        )
+    elif unmatched:
+        found.append(
+            f"Labels that match nothing that was retrieved ({len(names)}): {_listed(names)}. They "
+            "are misses or wrong labels; the index could not be listed to tell which."
+        )
+    found += [
+        f"The label {shorten(label.name)!r} matches several files ({_listed(files)}); "
+        "add its folder."
+        for label, files in judge.ambiguous().items()
+    ]
+    if empty := [question.text for question in golden.answerable if not question.relevant]:
+        found.append(f"Questions whose labels all have grade 0 always score 0: {_listed(empty)}.")
+    if len(golden.answerable) < FEW_QUESTIONS:
+        found.append(
+            f"The golden set is too small to tell most differences from noise: aim for 100 "
+            f"answerable questions, not {len(golden.answerable)}."
+        )
+    return found
+
+
+def _listed(items: Sequence[str]) -> str:
+    shown = ", ".join(shorten(item) for item in items[:_EXAMPLES])
+    return shown + (f" and {len(items) - _EXAMPLES} more" if len(items) > _EXAMPLES else "")

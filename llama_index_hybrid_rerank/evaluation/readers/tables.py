@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from llama_index_hybrid_rerank.errors import InputError
-from llama_index_hybrid_rerank.evaluation.output.spreadsheets import unguard
 from llama_index_hybrid_rerank.evaluation.readers.cells import is_blank, split_labels
 from llama_index_hybrid_rerank.evaluation.readers.columns import (
     EXPECTED_COLUMNS,
@@ -23,6 +22,7 @@ from llama_index_hybrid_rerank.evaluation.readers.columns import (
 )
 from llama_index_hybrid_rerank.evaluation.readers.files import read_bytes, read_text
 from llama_index_hybrid_rerank.evaluation.readers.records import Record, located
+from llama_index_hybrid_rerank.evaluation.writers import unguard
 
 _HEADER_WITHIN_ROWS = 50
 _MAX_UNPACKED_BYTES = 100 * 2**20

@@ -13,19 +13,17 @@ from llama_index.core import VectorStoreIndex
 from llama_index_hybrid_rerank.config import HybridConfig
 from llama_index_hybrid_rerank.errors import ConfigurationError, InputError
 from llama_index_hybrid_rerank.evaluation.engines import as_engine
-from llama_index_hybrid_rerank.evaluation.golden import GoldenSet, as_golden
-from llama_index_hybrid_rerank.evaluation.labels.checks import check_golden_set, warn
+from llama_index_hybrid_rerank.evaluation.golden import GoldenSet, as_golden, assign_folds
 from llama_index_hybrid_rerank.evaluation.labels.corpus import corpus_of
-from llama_index_hybrid_rerank.evaluation.labels.judge import Judge
-from llama_index_hybrid_rerank.evaluation.output.files import StrPath
-from llama_index_hybrid_rerank.evaluation.questions import Question
+from llama_index_hybrid_rerank.evaluation.labels.judge import Judge, check_golden_set
+from llama_index_hybrid_rerank.evaluation.questions import Question, warn
 from llama_index_hybrid_rerank.evaluation.runner import asking, progress
-from llama_index_hybrid_rerank.evaluation.tuning.folds import assign_folds
 from llama_index_hybrid_rerank.evaluation.tuning.recording import refuse_degraded
 from llama_index_hybrid_rerank.pipeline import HybridQueryEngine
 from llama_index_hybrid_rerank.pipeline.options import reading_of
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank, checked
 from llama_index_hybrid_rerank.results import Candidates
+from llama_index_hybrid_rerank.support.files import StrPath
 from llama_index_hybrid_rerank.tracing.stage import stage
 
 DEFAULT_TARGET = 0.05

@@ -1,21 +1,31 @@
-"""Writing tables in which no text can become a formula."""
+"""Writing JSON, and tables in which no text can become a formula."""
 
 from __future__ import annotations
 
 import csv
 import io
+import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from llama_index_hybrid_rerank.errors import ConfigurationError
-from llama_index_hybrid_rerank.evaluation.output.files import write_file
+from llama_index_hybrid_rerank.support.files import StrPath, write_file
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 _NOT_ALLOWED_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 Cell = str | float | None
+
+
+def write_json(path: StrPath, value: Mapping[str, Any]) -> None:
+    write_file(path, json.dumps(value, ensure_ascii=False, indent=1, allow_nan=False) + "\n")
+
+
+def write_json_lines(path: StrPath, values: Iterable[Mapping[str, Any]]) -> None:
+    write_file(path, "".join(json.dumps(value, ensure_ascii=False) + "\n" for value in values))
 
 
 def guard(text: str) -> str:

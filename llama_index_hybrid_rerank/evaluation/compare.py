@@ -11,13 +11,12 @@ from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.evaluation.comparison import Comparison
 from llama_index_hybrid_rerank.evaluation.diagnosis import diagnose
-from llama_index_hybrid_rerank.evaluation.engines import as_engine, deepened, refuse_options
+from llama_index_hybrid_rerank.evaluation.engines import as_engine, refuse_options, uncut
 from llama_index_hybrid_rerank.evaluation.golden import GoldenSet, as_golden
-from llama_index_hybrid_rerank.evaluation.labels.checks import check_golden_set, warn
 from llama_index_hybrid_rerank.evaluation.labels.corpus import corpus_of
-from llama_index_hybrid_rerank.evaluation.labels.judge import Corpus, Judge
+from llama_index_hybrid_rerank.evaluation.labels.judge import Corpus, Judge, check_golden_set
 from llama_index_hybrid_rerank.evaluation.metrics import DEFAULT_METRICS, Metric
-from llama_index_hybrid_rerank.evaluation.output.files import StrPath
+from llama_index_hybrid_rerank.evaluation.questions import warn
 from llama_index_hybrid_rerank.evaluation.report import QuestionResult, Report
 from llama_index_hybrid_rerank.evaluation.runner import (
     System,
@@ -28,7 +27,7 @@ from llama_index_hybrid_rerank.evaluation.runner import (
     run_notes,
 )
 from llama_index_hybrid_rerank.pipeline import HybridQueryEngine
-from llama_index_hybrid_rerank.pipeline.parts import candidate_count
+from llama_index_hybrid_rerank.support.files import StrPath
 
 _DEFAULT_CUT = 10
 
@@ -80,15 +79,6 @@ def compare(
     before = next((r for s, r in zip(running, reports, strict=True) if s is first_stage), None)
     shown = dict(zip(named, reports, strict=False))
     return Comparison(shown, diagnose(shown, before, metric=parsed[0].name, top=top))
-
-
-def uncut(engine: HybridQueryEngine, metrics: Sequence[Metric]) -> HybridQueryEngine:
-    """The same engine without its cut to `top_n`, so that metrics can read past it."""
-    config = engine.config
-    depth = candidate_count(config)
-    if engine.reranker is None:  # A deeper list costs nothing, and leaves the order as it is.
-        depth = max([depth, *(metric.k or 0 for metric in metrics)])
-    return deepened(engine, config.replace(top_n=depth, pool_size=config.pool_size))
 
 
 def _stages(engine: HybridQueryEngine) -> dict[str, System]:

@@ -6,15 +6,15 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from llama_index_hybrid_rerank.rewriting.small_talk import is_small_talk, without_opening
-from llama_index_hybrid_rerank.rewriting.wrappers import (
+from llama_index_hybrid_rerank.support.llm_replies import (
+    JSON_START,
+    MAX_REPLY_CHARS,
     fenced_part,
-    plain,
-    structured_strings,
+    json_values,
     without_fences,
     without_reasoning,
 )
 
-MAX_REPLY_CHARS = 20_000
 MAX_TEXT_CHARS = 2_000
 
 # A number is a list marker only where it cannot begin a code such as 10.024/2019, 3.x or 3M.
@@ -38,6 +38,15 @@ _ASIDE = re.compile(
 _Q_NUMBER = re.compile(r"^[ \t]*Q(\d{1,2})[:.] ", re.MULTILINE)
 _TAG_LINE = re.compile(r"</?\w+>")
 _TAGGED = re.compile(r"<(\w+)>(.*)</\1>")
+_EMPHASIS = re.compile(r"(?<![\w*])\*\*(?=\w|[\"'])([^*\n]+)\*\*(?![\w*])|`([^`\n]+)`")
+_QUOTES = ('""', "''", "\u201c\u201d", "\u2018\u2019", "«»", "**")
+# JSON that opens a line, or follows the introduction. Elsewhere it is part of a query.
+_LEADING_JSON = re.compile(rf"(?:^|\A\s*[^\W\d][^\n\[{{]*:)[ \t]*(?={JSON_START})", re.MULTILINE)
+_WANTED_KEY = re.compile(
+    r"(?!.*original).*(?:quer|question|rewrit|rephras|consulta|pergunta|reformul|varia|alternat"
+    r"|text|passage|answer|trecho|resposta)",
+    re.IGNORECASE,
+)
 
 
 class _Line(NamedTuple):
@@ -50,7 +59,7 @@ class _Line(NamedTuple):
 def parse_queries(reply: str, *, prompt: str = "") -> list[str]:
     """The queries in a reply, in order, without repeats and without echoes of the prompt."""
     text = fenced_part(without_reasoning(reply)[:MAX_REPLY_CHARS])
-    strings = structured_strings(text)
+    strings = _json_strings(text)
     queries = [_item(string)[0] for string in strings or ()]
     if not any(map(str.isalnum, "".join(queries))):
         queries = _listed_queries(text)
@@ -61,14 +70,14 @@ def parse_queries(reply: str, *, prompt: str = "") -> list[str]:
 def parse_passage(reply: str, *, prompt: str = "") -> str:
     """The passage in a reply, or an empty string when it holds none."""
     text = without_fences(without_reasoning(reply)[:MAX_REPLY_CHARS])
-    strings = structured_strings(text) if _is_all_structure(text) else None
+    strings = _json_strings(text) if _is_all_json(text) else None
     if strings is not None:
         text = max(strings, key=len, default="")
     lines = [_unlabelled(without_opening(line.strip())) for line in text.splitlines()]
     lines = [line for line in distinct(lines, known=_prompt_lines(prompt)) if not _is_extra(line)]
     if lines and lines[0].endswith(":") and not _MARKER.match("".join(lines[1:2])):
         del lines[0]
-    passage = plain("\n".join(lines))
+    passage = _plain("\n".join(lines))
     if len(passage) > MAX_TEXT_CHARS:
         return passage[:MAX_TEXT_CHARS].rsplit(maxsplit=1)[0]
     return passage
@@ -102,7 +111,29 @@ def _prompt_lines(prompt: str) -> list[str]:
     return [_unlabelled(line.strip()) for line in prompt.splitlines()]
 
 
-def _is_all_structure(text: str) -> bool:
+def _json_strings(text: str) -> list[str] | None:
+    """The strings of the JSON or Python lists and objects in a text; None when there are none."""
+    if text.strip() in ("[]", "{}"):
+        return []
+    lead = _LEADING_JSON.search(text)
+    values = json_values(text[lead.end() :]) if lead else []
+    return _strings_in(values) if values else None
+
+
+def _strings_in(value: object) -> list[str]:
+    if isinstance(value, str):
+        return [value]
+    if isinstance(value, dict):
+        lists = {key: item for key, item in value.items() if isinstance(item, list)}
+        fields = lists or value
+        wanted = [item for key, item in fields.items() if _WANTED_KEY.match(str(key)[:100])]
+        return _strings_in(wanted or list(fields.values()))
+    if isinstance(value, list):
+        return [string for item in value for string in _strings_in(item)]
+    return []
+
+
+def _is_all_json(text: str) -> bool:
     """A passage may quote some JSON; only a reply that is nothing else gets unwrapped."""
     lines = (line.strip() for line in text.splitlines())
     content = (line for line in lines if line and not _is_extra(line) and not line.endswith(":"))
@@ -113,19 +144,33 @@ def _is_extra(line: str) -> bool:
     return bool(is_small_talk(line) or _ASIDE.match(line) or _TAG_LINE.fullmatch(line))
 
 
+def _plain(text: str) -> str:
+    """The text without Markdown emphasis or quotes around the whole of it."""
+    text = _EMPHASIS.sub(lambda match: match[1] or match[2], text).strip()
+    bare = text.rstrip(",;.")
+    for opening, closing in map(tuple, _QUOTES):
+        if (
+            len(bare) > 1
+            and (bare[0], bare[-1]) == (opening, closing)
+            and closing not in bare[1:-1]
+        ):
+            return bare[1:-1].strip()
+    return text
+
+
 def _unlabelled(line: str) -> str:
-    label = _LABEL.match(plain(line))
-    return plain(line)[label.end() :] if label else line
+    label = _LABEL.match(_plain(line))
+    return _plain(line)[label.end() :] if label else line
 
 
 def _item(line: str) -> tuple[str, bool]:
     """A line without its list marker and label, and whether it had either."""
-    text = line = plain(line)
+    text = line = _plain(line)
     if tagged := _TAGGED.fullmatch(text):
         text = tagged[2]
     for prefix in (_MARKER, _LABEL):
         if found := prefix.match(text):
-            text = plain(text[found.end() :])
+            text = _plain(text[found.end() :])
     return text, text != line
 
 

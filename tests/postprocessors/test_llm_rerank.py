@@ -81,6 +81,26 @@ def test_only_the_bad_grades_are_asked_again(rerank):
     assert reranker.malformed_replies == t.queries[0].stages[0].details["malformed_replies"] == 1
 
 
+@both
+@pytest.mark.parametrize("tag", ["think", "thinking", "reasoning"])
+@pytest.mark.parametrize("layout", ["{draft}</{tag}>{answer}", "{answer}<{tag}>{draft}"])
+def test_a_draft_in_the_reasoning_is_not_the_answer(cls, judge, tag, layout):
+    def think_twice(prompt):
+        return layout.format(tag=tag, draft=judge(prompt.replace("w3", "w0")), answer=judge(prompt))
+
+    reranker = cls(llm=ScriptedLLM(replies=[think_twice]))
+    assert ids(reranker.postprocess_nodes(hits("w2", "w3"), query_str="q")) == ["w3", "w2"]
+    assert reranker.malformed_replies == 0
+
+
+@both
+@pytest.mark.parametrize("piece", ["[", ",", '{"a":', "1 ", "<think>"])
+def test_a_runaway_reply_is_a_plain_failure(cls, judge, piece):
+    llm = ScriptedLLM(replies=["[" + piece * 200_000 + "["])
+    with pytest.raises(RerankError, match="asked twice"):
+        cls(llm=llm).postprocess_nodes(hits("a", "b"), query_str="q")
+
+
 def test_a_passage_that_gets_no_grade_is_reported(rerank):
     llm = ScriptedLLM(replies=[grader])
     given = hits("w9", "w0", "w2")

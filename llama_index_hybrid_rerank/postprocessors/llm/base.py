@@ -175,5 +175,5 @@ def _unquoted(argument: Any) -> Any:
     """Small models often pass a list as a string of JSON."""
     try:
         return json.loads(argument)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RecursionError):
         return argument

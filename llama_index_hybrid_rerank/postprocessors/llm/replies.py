@@ -11,19 +11,22 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from llama_index_hybrid_rerank.support.llm_replies import without_reasoning
+
 GRADES = range(4)
 
 _FLAT_OBJECT = re.compile(r"\{[^{}]*\}")
 _GRADE_LINE = re.compile(r"^[ \t*-]*(?:passage )?\[?(\d+)\]? ?[:=] ?(\S+)[ \t\r]*$", re.I | re.M)
 _WHOLE_NUMBER = re.compile(r"(?:passage ?)?\[?(\d{1,6})(?:\.0+)?\]?", re.I)
-_LIST = re.compile(r"\[([^\[\]]*,[^\[\]]*)(?:\]|$)")
+_LIST = re.compile(r"\[([^\[\],]*+,[^\[\]]*+)(?:\]|$)")
 _CHAIN = re.compile(r"(?<![\d.-])\[?-?\d+\]?(?:\s*[>,=]\s*\[?-?\d+\]?)+")
 _LINE_OF_ONE_ID = re.compile(r"^(?:\d+[.)] +|[*-] +)?((?:passage )?\[?\d+\]?)[ \r]*$", re.I | re.M)
 
 
 def read_grades(reply: str, count: int) -> tuple[dict[int, int], bool]:
     """The grades that can be trusted, by position, and whether the reply was flawless."""
-    pairs = [(_whole(id_), _whole(grade)) for id_, grade in _grade_pairs(_final_answer(reply))]
+    answer = without_reasoning(reply).strip()
+    pairs = [(_whole(id_), _whole(grade)) for id_, grade in _grade_pairs(answer)]
     mentions = Counter(id_ for id_, _ in pairs)
     if _renumbered(set(mentions), count):
         return {}, False
@@ -41,7 +44,7 @@ def read_ranking(reply: str, count: int) -> tuple[list[int] | None, bool]:
     Repeats and unknown ids are dropped, and passages left out follow in their present order.
     A reply that names no passage gives None.
     """
-    named = [_whole(id_) for id_ in _ranked_ids(_final_answer(reply))]
+    named = [_whole(id_) for id_ in _ranked_ids(without_reasoning(reply).strip())]
     if set(named) == set(range(count)):  # complete, but counted from 0
         return [id_ for id_ in dict.fromkeys(named) if id_ is not None], False
     order = list(dict.fromkeys(id_ - 1 for id_ in named if id_ and id_ <= count))
@@ -49,11 +52,6 @@ def read_ranking(reply: str, count: int) -> tuple[list[int] | None, bool]:
         return None, False
     left_out = [position for position in range(count) if position not in order]
     return order + left_out, len(order) == len(named) == count
-
-
-def _final_answer(reply: str) -> str:
-    """The reply without a reasoning model's thoughts, closed or cut short."""
-    return reply.rpartition("</think>")[2].partition("<think>")[0].strip()
 
 
 def _whole(value: Any) -> int | None:
@@ -64,6 +62,7 @@ def _whole(value: Any) -> int | None:
 
 def _grade_pairs(text: str) -> Iterator[tuple[Any, Any]]:
     # Objects are read one by one, so a preamble, a fence or a cut-off end loses nothing else.
+    # They are not repaired: that would pick one of two grades for a passage, and say nothing.
     objects = _FLAT_OBJECT.findall(text)
     for source in objects:
         as_json = source if '"' in source else source.replace("'", '"')

@@ -1,29 +1,31 @@
 """Text on its way in from a file, and on its way out to a screen."""
 
-import json
 import re
 
+from llama_index_hybrid_rerank.errors import InputError
+
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
+_BINARY_SHARE = 0.05
 # Controls (so no escape sequence), overrides of the text's direction, and broken surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def decode(data: bytes) -> str:
-    """Decode UTF-8, UTF-16 or Windows-1252, or raise `UnicodeDecodeError`.
+def decode(data: bytes, name: object) -> str:
+    """The text of a file, or an `InputError` that calls the file `name`."""
+    from charset_normalizer import from_bytes
 
-    Statistical detectors take short Portuguese files for Chinese in UTF-16, so none is used.
-    """
-    encoding = json.detect_encoding(data)
-    if not encoding.startswith("utf-8"):
-        return data.decode(encoding)
-    return "".join(map(_decode_line, data.splitlines(keepends=True))).removeprefix("\ufeff")
-
-
-def _decode_line(line: bytes) -> str:
-    # By line, because lines appended in another editor may be in the other encoding.
-    try:
-        return line.decode("utf-8")
-    except UnicodeDecodeError:
-        return line.decode("cp1252")
+    # With no sample to weigh, the first encoding that fits wins. Its statistics would take
+    # Portuguese in capitals for Windows-1252, and "Férias" for Chinese in unmarked UTF-16.
+    match = from_bytes(
+        data, cp_isolation=_ENCODINGS, steps=1, chunk_size=0, preemptive_behaviour=False
+    ).best()
+    text = str(match)
+    if match is None or _CONTROL.subn("", text)[1] > _BINARY_SHARE * len(text):
+        raise InputError(
+            f"{name} is not text in UTF-8, Windows-1252, or UTF-16 with a byte order mark"
+        )
+    return text
 
 
 def printable(text: str) -> str:

@@ -11,9 +11,7 @@ from tests.cli.documents import paragraph, write_docx, write_pdf
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize(
     "text", ["# Férias\n\nA rescisão custa € 5 – “já”.\n", "ação\n", "É só.\n", "plain text\n"]
 )
@@ -22,7 +20,7 @@ def test_any_encoding_reads_like_utf8(tmp_path, text, encoding, newline):
     assert [page.text for page in read_file(tmp_path / "a.md")] == [text]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
 @pytest.mark.parametrize("text", ["Férias", "AÇÃO NÃO\n", "Art. 5º\n", "pão\n"])
 def test_a_short_file_is_not_taken_for_chinese(tmp_path, text, encoding):
     (tmp_path / "a.txt").write_bytes(text.encode(encoding))
@@ -32,11 +30,6 @@ def test_a_short_file_is_not_taken_for_chinese(tmp_path, text, encoding):
 def test_a_byte_order_mark_alone_is_an_empty_file(tmp_path):
     (tmp_path / "a.txt").write_text("", encoding="utf-8-sig")
     assert read_file(tmp_path / "a.txt") == []
-
-
-def test_a_line_appended_in_another_encoding(tmp_path):
-    (tmp_path / "a.txt").write_bytes("Rescisão\n".encode() + "Férias".encode("cp1252"))
-    assert read_file(tmp_path / "a.txt")[0].text == "Rescisão\nFérias"
 
 
 @pytest.mark.parametrize("text", ["混合检索很有用", "हिन्दी", "★☆★ ┌─┐ ✓✓✓ 😀"])
@@ -91,6 +84,7 @@ def test_pdf_pages_keep_their_numbers(tmp_path, password):
         ("a.pdf", lambda path: write_pdf(path, ""), "OCR"),
         ("a.docx", lambda path: path.write_text("not a zip"), "damaged"),
         ("a.txt", lambda path: path.write_bytes(bytes(range(256)) * 8), "not text"),
+        ("a.txt", lambda path: path.write_text("Férias", "utf-16-le"), "byte order mark"),
         ("a.txt", lambda path: None, "No such file"),
     ],
 )

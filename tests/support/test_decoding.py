@@ -1,6 +1,56 @@
-from llama_index_hybrid_rerank.support.decoding import printable, printable_line
+import random
+
+import pytest
+
+from llama_index_hybrid_rerank.errors import InputError
+from llama_index_hybrid_rerank.support.decoding import decode, printable, printable_line
+from tests.helpers import ROOT
 
 STEERING = "a\x1b[2J\u202eb\n\tc\ud800"
+HANDBOOK = "".join(
+    path.read_text("utf-8") for path in sorted((ROOT / "examples/knowledge_base").iterdir())
+)
+UNICODE = ["utf-8", "utf-16-le", "utf-16-be"]
+
+
+def samples():
+    seeded = random.Random(0)
+    for length in (1, 3, 6, 12, 25, 200, 3000) * 100:
+        start = seeded.randrange(len(HANDBOOK) - length)
+        yield seeded.choice([str, str.upper])(HANDBOOK[start : start + length])
+
+
+@pytest.mark.parametrize(
+    ("mark", "encoding"), [("", "utf-8"), ("", "cp1252"), *(("\ufeff", one) for one in UNICODE)]
+)
+def test_portuguese_of_any_length_reads_back(mark, encoding):
+    for text in ["", *samples()]:
+        assert decode((mark + text).encode(encoding), "a.txt") == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("text", ["Movies和Sky B", "من،", " 6½", '<meta charset="cp1252">ação'])
+def test_unicode_is_never_taken_for_another_encoding(text, encoding):
+    assert decode(text.encode(encoding), "a.txt") == text
+
+
+def test_an_accent_at_the_end_of_a_large_file_counts():
+    assert decode(b"word " * 2_100_000 + "é.".encode("cp1252"), "a.txt").endswith(" é.")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"caf\xe9 \x81",
+        bytes(range(128)),
+        "Férias".encode("utf-16")[:-1],
+        "Férias".encode("utf-32"),
+        *(text.encode(one) for text in ("Férias", "plain", "Отпуск") for one in UNICODE[1:]),
+    ],
+)
+def test_other_bytes_are_refused_and_not_garbled(data):
+    with pytest.raises(InputError, match=r"a\.txt is not text in UTF-8.*byte order mark"):
+        decode(data, "a.txt")
 
 
 def test_printable_keeps_offsets_and_layout():

@@ -16,8 +16,6 @@ MAX_FILE_BYTES = 100_000_000
 MAX_TEXT_CHARS = 10_000_000
 
 _NEWLINE = re.compile(r"\r\n?")
-_CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
-_BINARY_SHARE = 0.05
 _NOT_TEXT = re.compile("[\x00\ufeff\ud800-\udfff]|\x1b\\[[0-9;]*m")  # the last: a log's colours
 
 
@@ -44,14 +42,7 @@ def read_file(path: Path) -> list[Page]:
 
 
 def _decoded(path: Path) -> str:
-    problem = InputError("it is not text in UTF-8, UTF-16 or Windows-1252")
-    try:
-        text = decode(path.read_bytes())
-    except UnicodeDecodeError as error:
-        raise problem from error
-    if len(_CONTROL.findall(text)) > _BINARY_SHARE * len(text):
-        raise problem
-    return _NEWLINE.sub("\n", text)
+    return _NEWLINE.sub("\n", decode(path.read_bytes(), "it"))
 
 
 def _read_text(path: Path) -> list[Page]:

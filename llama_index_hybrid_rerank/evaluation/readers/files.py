@@ -22,8 +22,4 @@ def read_bytes(path: Path) -> bytes:
 
 def read_text(path: Path) -> str:
     """A file in UTF-8, UTF-16 or Windows-1252."""
-    try:
-        text = decode(read_bytes(path))
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text.") from error
-    return text.replace("\ufeff", "").rstrip("\x1a")
+    return decode(read_bytes(path), path).replace("\ufeff", "").rstrip("\x1a")

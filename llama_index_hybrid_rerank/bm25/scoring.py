@@ -7,9 +7,10 @@ computes it. "okapi" is Robertson's original with rank_bm25's floor under negati
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,8 @@ from numpy.typing import NDArray
 from llama_index_hybrid_rerank.errors import ConfigurationError
 
 METHODS = ("lucene", "okapi")
-MAX_K1 = 1e6
+# A larger k1 changes no ranking, and could overflow.
+MAX_EFFECTIVE_K1 = 1e100
 OKAPI_FLOOR_SHARE = 0.25
 
 
@@ -37,14 +39,10 @@ class Scoring:
     method: str = "lucene"
 
     def __post_init__(self) -> None:
-        for name, highest in (("k1", MAX_K1), ("b", 1)):
-            value = getattr(self, name)
-            is_number = isinstance(value, Real) and not isinstance(value, bool)
-            if not (is_number and 0 <= value <= highest):
-                raise ConfigurationError(
-                    f"{name} must be a number from 0 to {highest:,.0f}, not {value!r}."
-                )
-            object.__setattr__(self, name, float(value))
+        vars(self).update(
+            k1=_checked_number("k1", self.k1, sys.float_info.max, "of at least 0"),
+            b=_checked_number("b", self.b, 1, "from 0 to 1"),
+        )
         if self.method not in METHODS:
             raise ConfigurationError(f'method must be "lucene" or "okapi", not {self.method!r}.')
 
@@ -53,16 +51,27 @@ class Scoring:
         if self.method == "lucene":
             return math.log(1 + (documents - holders + 0.5) / (holders + 0.5))
         idf = okapi_idf(holders, documents)
-        return (self.k1 + 1) * (idf if idf >= 0 else OKAPI_FLOOR_SHARE * mean_okapi_idf())
+        return (self._k1 + 1) * (idf if idf >= 0 else OKAPI_FLOOR_SHARE * mean_okapi_idf())
 
     def saturation(
         self, frequencies: NDArray[Any], lengths: NDArray[Any], mean_length: float
     ) -> NDArray[np.float64]:
         """What a term is worth, from 0 to 1, at each frequency in a document of each length."""
-        damping = self.k1 * (1 - self.b + self.b * lengths / mean_length)
+        damping = self._k1 * (1 - self.b + self.b * lengths / mean_length)
         return np.asarray(frequencies / (frequencies + damping), dtype=np.float64)
+
+    @property
+    def _k1(self) -> float:
+        return min(self.k1, MAX_EFFECTIVE_K1)
 
 
 def okapi_idf(holders: int, documents: int) -> float:
     """Robertson's IDF, which is negative for a term in more than half of the documents."""
     return math.log(documents - holders + 0.5) - math.log(holders + 0.5)
+
+
+def _checked_number(name: str, value: Any, highest: float, allowed: str) -> float:
+    with suppress(TypeError, ValueError, OverflowError):
+        if not isinstance(value, bool | str | bytes) and 0 <= float(value) <= highest:
+            return float(value)
+    raise ConfigurationError(f"{name} must be a finite number {allowed}, not {value!r}.")

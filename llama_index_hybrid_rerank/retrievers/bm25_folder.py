@@ -15,10 +15,10 @@ from llama_index_hybrid_rerank.retrievers.bm25_stock import (
     pattern_tokenizer,
     read_stock_folder,
 )
-from llama_index_hybrid_rerank.stores.base import LexicalStore
+from llama_index_hybrid_rerank.stores.base import LexicalStore, settings_from_attributes
 from llama_index_hybrid_rerank.stores.embedded.saved import read_options
-from llama_index_hybrid_rerank.stores.embedded.settings import Request
 from llama_index_hybrid_rerank.stores.embedded.store import SAVED_FILE, STORE_FILE, BM25Store
+from llama_index_hybrid_rerank.stores.settings import RequestedSettings, StoreSettings
 
 
 def save_folder(
@@ -31,8 +31,7 @@ def save_folder(
 ) -> None:
     """Everything goes into one file, which replaces the last one in a single step."""
     if not isinstance(store, BM25Store):
-        scoring = {name: getattr(store, name, None) for name in ("k1", "b", "method")}
-        copy = BM25Store(analyzer=store.analyzer, metadata_keys=store.metadata_keys, **scoring)
+        copy = BM25Store(**vars(_settings_of(store)))
         copy.add(store.iter_nodes())
         store = copy
     options = {
@@ -50,7 +49,9 @@ def load_folder(
     """The arguments of the retriever in the folder, and its token pattern."""
     if os.path.isfile(saved := folder / SAVED_FILE):
         analyzer = analyzer or _pattern_analyzer(read_options(saved))
-        store, options = BM25Store._load(saved, Request(language=language, analyzer=analyzer))
+        store, options = BM25Store._load(
+            saved, RequestedSettings(language=language, analyzer=analyzer)
+        )
         return {
             "store": store,
             "similarity_top_k": options["similarity_top_k"],
@@ -70,6 +71,12 @@ def load_folder(
         f"There is no saved BM25 retriever in {folder}. Save one with persist(), or open a "
         "store's own file with BM25Store(path)."
     )
+
+
+def _settings_of(store: LexicalStore) -> StoreSettings:
+    """A user's own class may keep something else under the name `settings`."""
+    settings: object = store.settings
+    return settings if isinstance(settings, StoreSettings) else settings_from_attributes(store)
 
 
 def _pattern_analyzer(options: dict[str, Any]) -> Analyzer | None:

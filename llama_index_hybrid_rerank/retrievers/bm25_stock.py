@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,11 @@ def pattern_tokenizer(token_pattern: str) -> Callable[[str], list[str]]:
         pattern = re.compile(token_pattern)
     except (re.error, TypeError) as error:
         raise ConfigurationError(f"token_pattern is not a regular expression: {error}") from error
-    return lambda text: pattern.findall(text.lower())
+    return partial(_find_tokens, pattern)  # unlike a closure, it can be pickled
+
+
+def _find_tokens(pattern: re.Pattern[str], text: str) -> list[str]:
+    return pattern.findall(text.lower())
 
 
 def _snowball_language(stemmer: Any) -> str | None:

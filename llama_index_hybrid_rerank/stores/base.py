@@ -1,16 +1,21 @@
 """The interface of a lexical store."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import Self
+from typing import Self, TypeVar
 
 from llama_index.core.schema import BaseNode, NodeWithScore
 from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.analysis import Analyzer
-from llama_index_hybrid_rerank.stores.text import check_query, searchable_text
+from llama_index_hybrid_rerank.errors import InputError
+from llama_index_hybrid_rerank.stores.settings import StoreSettings
+from llama_index_hybrid_rerank.stores.text import check_node, check_query, searchable_text
+from llama_index_hybrid_rerank.support.checks import checked_count
 from llama_index_hybrid_rerank.support.concurrency import in_thread
+
+Store = TypeVar("Store", bound="LexicalStore")
 
 
 class LexicalStore(ABC):
@@ -21,6 +26,16 @@ class LexicalStore(ABC):
 
     analyzer: Analyzer
     metadata_keys: Sequence[str] | None = None
+
+    @property
+    def settings(self) -> StoreSettings:
+        """What decides this store's terms and scores."""
+        held = vars(self)
+        return held["settings"] if "settings" in held else settings_from_attributes(self)
+
+    @settings.setter
+    def settings(self, value: StoreSettings) -> None:
+        vars(self)["settings"] = value
 
     @abstractmethod
     def add(self, nodes: Sequence[BaseNode]) -> list[str]:
@@ -107,3 +122,43 @@ class LexicalStore(ABC):
 
     def __exit__(self, *_exception: object) -> None:
         self.close()
+
+    @staticmethod
+    def _checked_nodes(nodes: Iterable[BaseNode]) -> list[BaseNode]:
+        if isinstance(nodes, BaseNode | str) or not isinstance(nodes, Iterable):
+            raise InputError(f"add() takes a list of nodes, not {type(nodes).__name__}.")
+        return [check_node(node) for node in nodes]
+
+    @staticmethod
+    def _checked_ids(node_ids: Iterable[str]) -> list[str]:
+        if isinstance(node_ids, Iterable) and not isinstance(node_ids, str):
+            checked = list(node_ids)
+            if all(isinstance(node_id, str) for node_id in checked):
+                return checked
+        raise InputError("node_ids must be a list of strings.")
+
+    @staticmethod
+    def _check_ref_doc_id(ref_doc_id: str) -> None:
+        if not isinstance(ref_doc_id, str):
+            raise InputError(f"ref_doc_id must be a string, not {type(ref_doc_id).__name__}.")
+
+    @staticmethod
+    def _checked_search(terms: Sequence[str], top_k: int) -> int:
+        """Check the arguments of `search_terms`, and return `top_k`."""
+        if isinstance(terms, str):
+            raise InputError("search_terms() takes a list of terms; for a question use search().")
+        return checked_count("top_k", top_k)
+
+
+def settings_from_attributes(store: LexicalStore) -> StoreSettings:
+    """Those of a user's own class, which need not have `k1`, `b` or `method`."""
+    names = ("k1", "b", "method", "metadata_keys")
+    held = {name: value for name in names if (value := getattr(store, name, None)) is not None}
+    return StoreSettings(analyzer=store.analyzer, **held)
+
+
+def shallow_copy(store: Store) -> Store:
+    """`copy.copy` for a store that pickles in a way of its own: another name for the same data."""
+    copy = object.__new__(type(store))
+    vars(copy).update(vars(store))
+    return copy

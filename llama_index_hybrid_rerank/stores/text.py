@@ -8,6 +8,9 @@ from llama_index.core.schema import BaseNode, MetadataMode
 
 from llama_index_hybrid_rerank.errors import InputError
 
+# Raise this when `searchable_text` picks other text from the same node: stores then rebuild.
+TEXT_RULES_VERSION = 1
+
 MAX_QUERY_CHARS = 100_000
 MAX_NODE_CHARS = 10_000_000
 
@@ -30,13 +33,18 @@ def check_query(query: str) -> str:
     return query
 
 
+def check_node(node: BaseNode) -> BaseNode:
+    if not isinstance(node, BaseNode):
+        raise InputError(f"Expected a LlamaIndex node, not {type(node).__name__}")
+    return node
+
+
 def searchable_text(node: BaseNode, metadata_keys: Sequence[str] | None = None) -> str:
     """A node's text and metadata values, never its key names.
 
     Without `metadata_keys`, the values are those that the embedding model sees, less file paths.
     """
-    if not isinstance(node, BaseNode):
-        raise InputError(f"Expected a LlamaIndex node, not {type(node).__name__}")
+    check_node(node)
     parts = [node.get_content(MetadataMode.NONE)]
     if metadata_keys is not None:
         for key in metadata_keys:

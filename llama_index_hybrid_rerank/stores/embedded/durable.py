@@ -21,16 +21,18 @@ from llama_index_hybrid_rerank.stores.embedded.connections import (
 )
 from llama_index_hybrid_rerank.stores.embedded.memory import MemoryStorage
 from llama_index_hybrid_rerank.stores.embedded.saved import SavedStorage, save
-from llama_index_hybrid_rerank.stores.embedded.settings import Request, StoreSettings
 from llama_index_hybrid_rerank.stores.embedded.state import (
     State,
+    analysis_of,
     current_marker,
     fetch_records,
+    read_settings,
     read_state,
     with_rows,
     write_state,
 )
 from llama_index_hybrid_rerank.stores.embedded.storage import RECORD, Reading, T
+from llama_index_hybrid_rerank.stores.settings import RequestedSettings, StoreSettings
 
 
 class DurableStorage:
@@ -43,7 +45,7 @@ class DurableStorage:
     settings: StoreSettings
     _state: State
 
-    def __init__(self, path: Path, request: Request, *, seed: Path | None = None) -> None:
+    def __init__(self, path: Path, request: RequestedSettings, *, seed: Path | None = None) -> None:
         """Open the file, or create it: empty, or as a copy of the saved store `seed`."""
         try:
             if not path.exists():
@@ -106,10 +108,9 @@ class DurableStorage:
         connection.execute("BEGIN")
         tables.check_format(connection, path)
 
-    def _open(self, request: Request, connection: sqlite3.Connection) -> None:
+    def _open(self, request: RequestedSettings, connection: sqlite3.Connection) -> None:
         self._check_format(self._pool.path, connection)
-        stored = tables.read_json(connection, tables.SETTINGS)
-        self.settings = request.reconcile(stored)
+        self.settings = read_settings(connection, self._pool.path, request)
         self._state = read_state(connection, self.settings, State(Snapshot(self.settings.scoring)))
         connection.rollback()
         connection.execute("PRAGMA journal_mode = WAL").fetchall()
@@ -117,7 +118,7 @@ class DurableStorage:
             self._store_reindexed(connection)
 
     def _reindexed(self, state: State) -> set[Segment]:
-        ours = self.settings.analysis
+        ours = analysis_of(self.settings)
         return {segment for segment, line in state.listings.items() if line.analysis != ours}
 
     def _store_reindexed(self, connection: sqlite3.Connection) -> None:
@@ -146,7 +147,7 @@ class DurableStorage:
             self._state = after
 
 
-def _create(path: Path, request: Request, seed: Path | None) -> None:
+def _create(path: Path, request: RequestedSettings, seed: Path | None) -> None:
     """The file appears whole or not at all, however many processes start at once."""
     source = SavedStorage(seed, request) if seed else None
     settings = source.settings if source else request.for_new_store()

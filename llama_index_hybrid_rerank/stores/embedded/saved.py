@@ -17,15 +17,17 @@ from llama_index_hybrid_rerank.bm25 import Address, LiveSegment, Snapshot
 from llama_index_hybrid_rerank.stores.embedded import tables
 from llama_index_hybrid_rerank.stores.embedded.connections import ConnectionPool
 from llama_index_hybrid_rerank.stores.embedded.memory import MemoryStorage
-from llama_index_hybrid_rerank.stores.embedded.settings import Request, StoreSettings
 from llama_index_hybrid_rerank.stores.embedded.state import (
     State,
+    read_settings,
     read_state,
     with_rows,
+    write_settings,
     write_state,
 )
 from llama_index_hybrid_rerank.stores.embedded.storage import RECORD, Fetch, Storage, live_pages
-from llama_index_hybrid_rerank.stores.embedded.tables import OPTIONS, SETTINGS
+from llama_index_hybrid_rerank.stores.embedded.tables import OPTIONS
+from llama_index_hybrid_rerank.stores.settings import RequestedSettings, StoreSettings
 
 
 def save(
@@ -40,7 +42,7 @@ def save(
 
     def write(snapshot: Snapshot, fetch: Fetch) -> None:
         with tables.new_file(path, write_ahead=write_ahead) as connection:
-            tables.write_json(connection, SETTINGS, settings.to_json())
+            write_settings(connection, settings)
             tables.write_json(connection, OPTIONS, options)
             parts, next_row = [], 1
             for part in snapshot.parts:
@@ -61,7 +63,7 @@ class SavedStorage(MemoryStorage):
     The saved nodes stay in the file until they are hit, so opening costs only the postings.
     """
 
-    def __init__(self, path: Path, request: Request) -> None:
+    def __init__(self, path: Path, request: RequestedSettings) -> None:
         self._pool = ConnectionPool(path, frozen=True)
         try:
             super().__init__(self._pool.use(partial(self._open, request)))
@@ -75,10 +77,10 @@ class SavedStorage(MemoryStorage):
         super().close()
         self._pool.close()
 
-    def _open(self, request: Request, connection: sqlite3.Connection) -> Snapshot:
+    def _open(self, request: RequestedSettings, connection: sqlite3.Connection) -> Snapshot:
         tables.check_format(connection, self._pool.path)
         self.options = tables.read_json(connection, OPTIONS)
-        self.settings: StoreSettings = request.reconcile(tables.read_json(connection, SETTINGS))
+        self.settings = read_settings(connection, self._pool.path, request)
         scoring = self.settings.scoring
         parts = []
         for part in read_state(connection, self.settings, State(Snapshot(scoring))).snapshot.parts:

@@ -7,6 +7,7 @@ nodes, which lets old and new releases share a file during a rolling deploy.
 
 from __future__ import annotations
 
+import json
 import sqlite3
 import sys
 import uuid
@@ -14,7 +15,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from itertools import compress
+from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,9 +32,9 @@ from llama_index_hybrid_rerank.bm25 import (
 )
 from llama_index_hybrid_rerank.stores.embedded import tables
 from llama_index_hybrid_rerank.stores.embedded.records import decode
-from llama_index_hybrid_rerank.stores.embedded.settings import StoreSettings
 from llama_index_hybrid_rerank.stores.embedded.storage import RECORD, SOURCE, live_pages
-from llama_index_hybrid_rerank.stores.embedded.tables import MANIFEST
+from llama_index_hybrid_rerank.stores.embedded.tables import MANIFEST, SETTINGS
+from llama_index_hybrid_rerank.stores.settings import RequestedSettings, StoreSettings
 
 # The postings' arrays, as stored; `shapes` is as wide as its segment needs.
 _ARRAYS = {
@@ -64,6 +67,24 @@ class State:
     marker: object = None  # differs from `current_marker` after any other commit
 
 
+def read_settings(
+    connection: sqlite3.Connection, path: Path, request: RequestedSettings
+) -> StoreSettings:
+    stored = tables.read_json(connection, SETTINGS)
+    return request.for_existing_store(f"the store in {path}", **stored)
+
+
+def write_settings(connection: sqlite3.Connection, settings: StoreSettings) -> None:
+    stored = {"analyzer": settings.analyzer.settings(), "metadata_keys": settings.metadata_keys}
+    tables.write_json(connection, SETTINGS, stored | asdict(settings.scoring))
+
+
+def analysis_of(settings: StoreSettings) -> str:
+    """Equal for two stores only if they give a node the same terms."""
+    options = json.dumps([settings.analyzer.settings(), settings.metadata_keys], sort_keys=True)
+    return f"{settings.terms_version}/{crc32(options.encode()):08x}"
+
+
 def current_marker(connection: sqlite3.Connection) -> object:
     return tables.peek_blob(connection, MANIFEST)
 
@@ -86,7 +107,7 @@ def read_state(connection: sqlite3.Connection, settings: StoreSettings, known: S
         part = loaded.get(listing.name)
         if part is None:
             part = LiveSegment(_read_segment(connection, listing), _read_alive(connection, listing))
-            if listing.analysis != settings.analysis:
+            if listing.analysis != analysis_of(settings):
                 part = _index_again(connection, part, settings)
         elif part.count != listing.alive:
             part = LiveSegment(part.segment, _read_alive(connection, listing))
@@ -112,7 +133,7 @@ def write_state(
         listing = before.listings.get(part.segment)
         if listing is None:
             size = len(part.segment.keys)
-            listing = Listing(uuid.uuid4().hex, settings.analysis, size, size)
+            listing = Listing(uuid.uuid4().hex, analysis_of(settings), size, size)
             _write_segment(connection, listing.name, part.segment)
         if part.alive is not None and part.count != listing.alive:
             tables.write_blob(connection, f"{listing.name}/alive", np.packbits(part.alive).data)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from numbers import Integral
+from itertools import starmap
 from pathlib import Path
 from typing import Any, Self
 from zlib import crc32
@@ -16,15 +16,14 @@ from llama_index.core.vector_stores.types import MetadataFilters
 from llama_index_hybrid_rerank.analysis import Analyzer
 from llama_index_hybrid_rerank.bm25 import Address, Entry, Segment, Snapshot, build_segments
 from llama_index_hybrid_rerank.bm25.segment import Mask
-from llama_index_hybrid_rerank.errors import ConfigurationError, InputError
+from llama_index_hybrid_rerank.errors import StoreError
 from llama_index_hybrid_rerank.filters.meaning import normalize_filters
-from llama_index_hybrid_rerank.stores.base import LexicalStore
+from llama_index_hybrid_rerank.stores.base import LexicalStore, shallow_copy
 from llama_index_hybrid_rerank.stores.embedded import records
 from llama_index_hybrid_rerank.stores.embedded.durable import DurableStorage
 from llama_index_hybrid_rerank.stores.embedded.masks import FilterMasks
 from llama_index_hybrid_rerank.stores.embedded.memory import MemoryStorage
 from llama_index_hybrid_rerank.stores.embedded.saved import SavedStorage, save
-from llama_index_hybrid_rerank.stores.embedded.settings import Request, StoreSettings
 from llama_index_hybrid_rerank.stores.embedded.storage import (
     PAYLOAD_TYPES,
     SOURCE,
@@ -32,10 +31,15 @@ from llama_index_hybrid_rerank.stores.embedded.storage import (
     Storage,
     live_pages,
 )
+from llama_index_hybrid_rerank.stores.settings import RequestedSettings, StoreSettings
+from llama_index_hybrid_rerank.support.checks import checked_path
+from llama_index_hybrid_rerank.support.files import check_format_version
 
 # Two names, so that saving a retriever never replaces a file that other processes are writing to.
 STORE_FILE = "bm25-store.sqlite"
 SAVED_FILE = "bm25-retriever.sqlite"
+
+PICKLE_VERSION = 1
 
 
 class BM25Store(LexicalStore):
@@ -43,6 +47,9 @@ class BM25Store(LexicalStore):
 
     Threads can share a store, and processes can share its file. Settings that are left out come
     from the file; one that contradicts the file is an error.
+
+    A pickle or a deep copy holds the nodes as they are then, and is a store of its own in memory,
+    even if this one has a file. To share a file, open its path.
 
     Args:
         path: A SQLite file, or an existing folder to keep one in. A write is on disk when it
@@ -74,7 +81,7 @@ class BM25Store(LexicalStore):
         method: str | None = None,
         metadata_keys: Sequence[str] | None = None,
     ) -> None:
-        request = Request(
+        request = RequestedSettings(
             language=language,
             analyzer=analyzer,
             metadata_keys=metadata_keys,
@@ -93,6 +100,7 @@ class BM25Store(LexicalStore):
     def _attach(self, storage: Storage, settings: StoreSettings, path: Path | None) -> None:
         self._storage, self._settings, self._path = storage, settings, path
         self.analyzer, self.metadata_keys = settings.analyzer, settings.metadata_keys
+        self.settings = settings
         self._masks = FilterMasks()
 
     @property
@@ -102,23 +110,18 @@ class BM25Store(LexicalStore):
 
     @property
     def k1(self) -> float:
-        return self._settings.scoring.k1
+        return self._settings.k1
 
     @property
     def b(self) -> float:
-        return self._settings.scoring.b
+        return self._settings.b
 
     @property
     def method(self) -> str:
-        return self._settings.scoring.method
+        return self._settings.method
 
     def add(self, nodes: Iterable[BaseNode]) -> list[str]:
-        if isinstance(nodes, BaseNode | str) or not isinstance(nodes, Iterable):
-            raise InputError(f"add() takes a list of nodes, not {type(nodes).__name__}.")
-        nodes = list(nodes)
-        for node in nodes:
-            if not isinstance(node, BaseNode):
-                raise InputError(f"Expected a LlamaIndex node, not {type(node).__name__}.")
+        nodes = self._checked_nodes(nodes)
         latest = {node.node_id: node for node in nodes}
         # The slow part, and all that can refuse a node, comes before any lock is taken.
         segments = list(build_segments(map(self._entry, latest.values()), PAYLOAD_TYPES))
@@ -126,8 +129,7 @@ class BM25Store(LexicalStore):
         return [node.node_id for node in nodes]
 
     def delete(self, ref_doc_id: str) -> None:
-        if not isinstance(ref_doc_id, str):
-            raise InputError(f"ref_doc_id must be a string, not {type(ref_doc_id).__name__}.")
+        self._check_ref_doc_id(ref_doc_id)
 
         def of_document(snapshot: Snapshot, fetch: Fetch) -> list[Address]:
             checksum = _source_checksum(ref_doc_id)
@@ -140,7 +142,7 @@ class BM25Store(LexicalStore):
     def delete_nodes(
         self, node_ids: Sequence[str] | None = None, filters: MetadataFilters | None = None
     ) -> None:
-        keys = None if node_ids is None else _checked_ids(node_ids)
+        keys = None if node_ids is None else self._checked_ids(node_ids)
         group = normalize_filters(filters)
 
         def chosen(snapshot: Snapshot, fetch: Fetch) -> list[Address]:
@@ -165,23 +167,17 @@ class BM25Store(LexicalStore):
         self._storage.close()
 
     def get_nodes(self, node_ids: Sequence[str]) -> list[BaseNode]:
-        keys = _checked_ids(node_ids)
+        keys = self._checked_ids(node_ids)
         return records.decode(self._storage.read(lambda index, fetch: fetch(index.locate(keys))))
 
     def iter_nodes(self) -> Iterator[BaseNode]:
         """Copies of all nodes, as they were when this was called."""
-
-        def pages(snapshot: Snapshot, fetch: Fetch) -> list[list[bytes]]:
-            return [page for part in snapshot.parts for _, page in live_pages(part, fetch)]
-
-        return (node for page in self._storage.read(pages) for node in records.decode(page))
+        return (node for page in self._storage.read(_all_pages) for node in records.decode(page))
 
     def search_terms(
         self, terms: Sequence[str], *, top_k: int, filters: MetadataFilters | None = None
     ) -> list[NodeWithScore]:
-        limit, group = checked_top_k(top_k, "top_k"), normalize_filters(filters)
-        if isinstance(terms, str):
-            raise InputError("search_terms() takes a list of terms; for a question use search().")
+        limit, group = self._checked_search(terms, top_k), normalize_filters(filters)
 
         def search(snapshot: Snapshot, fetch: Fetch) -> tuple[list[bytes], list[float]]:
             allow = None if group is None else partial(self._masks.passing, group, fetch)
@@ -194,33 +190,50 @@ class BM25Store(LexicalStore):
         place = "" if self._path is None else f"{str(self._path)!r}, "
         return f"BM25Store({place}language={self.analyzer.language!r}, method={self.method!r})"
 
-    def _entry(self, node: BaseNode) -> Entry:
-        terms = self.node_terms(node)
-        return Entry(node.node_id, terms, (records.encode(node), _source_checksum(node.ref_doc_id)))
+    def __copy__(self) -> Self:
+        return shallow_copy(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Records and no postings, so that it opens in a release with other terms."""
+        ours = (self._storage, self._settings, self._masks)
+        attributes = {
+            name: value for name, value in vars(self).items() if not any(value is o for o in ours)
+        }
+        return {
+            "version": PICKLE_VERSION,
+            "settings": vars(self._settings),
+            "records": self._storage.read(_all_pages),
+            "attributes": attributes,  # a subclass may have its own
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_format_version("The pickled BM25Store", state["version"], PICKLE_VERSION, StoreError)
+        settings = StoreSettings(**state["settings"])
+        self._attach(MemoryStorage(Snapshot(settings.scoring)), settings, None)
+        vars(self).update(state["attributes"], _path=None)
+        pairs = (
+            pair
+            for page in state["records"]
+            for pair in zip(records.decode(page), page, strict=True)
+        )
+        segments = list(build_segments(starmap(self._entry, pairs), PAYLOAD_TYPES))
+        self._storage.write(lambda *_: (), segments)
+
+    def _entry(self, node: BaseNode, record: bytes | None = None) -> Entry:
+        terms, record = self.node_terms(node), record or records.encode(node)
+        return Entry(node.node_id, terms, (record, _source_checksum(node.ref_doc_id)))
 
     def _save(self, file: Path, options: Any) -> None:
         """For `BM25Retriever.persist`: a copy in one file, with the retriever's own options."""
         save(self._storage, self._settings, file, options=options)
 
     @classmethod
-    def _load(cls, file: Path, request: Request) -> tuple[Self, Any]:
+    def _load(cls, file: Path, request: RequestedSettings) -> tuple[Self, Any]:
         """The reverse of `_save`: a store whose writes stay in memory, and those options."""
         storage = SavedStorage(file, request)
         store = cls.__new__(cls)
         store._attach(storage, storage.settings, None)
         return store, storage.options
-
-
-def checked_top_k(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | Integral) or value < 1:
-        raise ConfigurationError(f"{name} must be a whole number of at least 1, not {value!r}.")
-    return int(value)
-
-
-def checked_path(path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-        raise ConfigurationError(f"path must name a file or a folder, not {path!r}.")
-    return Path(path).expanduser().resolve()
 
 
 def _locate(path: str | os.PathLike[str]) -> tuple[Path, Path | None]:
@@ -231,12 +244,8 @@ def _locate(path: str | os.PathLike[str]) -> tuple[Path, Path | None]:
     return place / STORE_FILE, place / SAVED_FILE if os.path.isfile(place / SAVED_FILE) else None
 
 
-def _checked_ids(node_ids: Iterable[str]) -> list[str]:
-    if isinstance(node_ids, Iterable) and not isinstance(node_ids, str):
-        keys = list(node_ids)
-        if all(isinstance(key, str) for key in keys):
-            return keys
-    raise InputError("node_ids must be a list of strings.")
+def _all_pages(snapshot: Snapshot, fetch: Fetch) -> list[list[bytes]]:
+    return [page for part in snapshot.parts for _, page in live_pages(part, fetch)]
 
 
 def _live(snapshot: Snapshot, choose: Callable[[Segment], Mask] | None = None) -> list[Address]:

@@ -4,21 +4,20 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from numbers import Integral
-from typing import Any
+from typing import Any, NoReturn, Self
 
 from llama_index.core.schema import BaseNode, NodeWithScore
 from llama_index.core.utils import iter_batch
 from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.analysis import Analyzer
-from llama_index_hybrid_rerank.errors import ConfigurationError, InputError
+from llama_index_hybrid_rerank.errors import StoreError
 from llama_index_hybrid_rerank.filters.meaning import (
     compile_filters,
     filter_fields,
     normalize_filters,
 )
-from llama_index_hybrid_rerank.stores.base import LexicalStore
+from llama_index_hybrid_rerank.stores.base import LexicalStore, shallow_copy
 from llama_index_hybrid_rerank.stores.remote.engine import (
     EmptiedError,
     Engine,
@@ -29,12 +28,17 @@ from llama_index_hybrid_rerank.stores.remote.engine import (
 from llama_index_hybrid_rerank.stores.remote.entries import PAGE_NODES, Entry, Hit, Key, entry_of
 from llama_index_hybrid_rerank.stores.remote.facet_filters import push_down
 from llama_index_hybrid_rerank.stores.remote.facets import document_token
-from llama_index_hybrid_rerank.stores.remote.settings import Options, StoredSettings
+from llama_index_hybrid_rerank.stores.remote.settings import StoredSettings
+from llama_index_hybrid_rerank.stores.settings import RequestedSettings, StoreSettings
 from llama_index_hybrid_rerank.stores.text import check_query
 
 logger = logging.getLogger(__name__)
 
 _MAX_HITS_PER_REQUEST = 1000
+
+
+class NotCopyableError(StoreError, TypeError):
+    """A `TypeError`, as for anything else that cannot be pickled."""
 
 
 class RemoteStore(LexicalStore):
@@ -44,36 +48,38 @@ class RemoteStore(LexicalStore):
     still opens, so that an application can start and degrade; every use then tries again.
     """
 
-    def __init__(self, engine: Engine[Any], options: Options) -> None:
+    def __init__(self, engine: Engine[Any], request: RequestedSettings) -> None:
         self._engine = engine
-        self._options = options
-        self._opened: tuple[StoredSettings, Analyzer] | None = None
+        self._request = request
+        self._opened: tuple[StoredSettings, StoreSettings] | None = None
         self._exists = False
         try:
             self._reload()
         except EngineUnavailableError as error:
             logger.warning("%s. The store's settings will be checked on first use.", error)
 
-    @property
-    def analyzer(self) -> Analyzer:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def settings(self) -> StoreSettings:
         return (self._opened or self._reload())[1]
 
     @property
+    def analyzer(self) -> Analyzer:  # type: ignore[override]
+        return self.settings.analyzer
+
+    @property
     def metadata_keys(self) -> Sequence[str] | None:  # type: ignore[override]
-        return self._settings.metadata_keys
+        return self.settings.metadata_keys
 
     @property
     def k1(self) -> float:
-        return self._settings.k1
+        return self.settings.k1
 
     @property
     def b(self) -> float:
-        return self._settings.b
+        return self.settings.b
 
     def add(self, nodes: Iterable[BaseNode]) -> list[str]:
-        if isinstance(nodes, BaseNode | str) or not isinstance(nodes, Iterable):
-            raise InputError(f"add() takes a list of nodes, not {type(nodes).__name__}")
-        nodes = list(nodes)
+        nodes = self._checked_nodes(nodes)
         if not nodes:
             return []
         settings, _ = self._reload()
@@ -86,8 +92,7 @@ class RemoteStore(LexicalStore):
         return [entry.node_id for entry in entries]
 
     def delete(self, ref_doc_id: str) -> None:
-        if not isinstance(ref_doc_id, str):
-            raise InputError(f"ref_doc_id must be a string, not {type(ref_doc_id).__name__}")
+        self._check_ref_doc_id(ref_doc_id)
         pages = self._engine.scan(self._engine.dialect.any_token([document_token(ref_doc_id)]))
         self._remove(pages, lambda node: node.ref_doc_id == ref_doc_id)
 
@@ -96,7 +101,7 @@ class RemoteStore(LexicalStore):
     ) -> None:
         condition, passes = self._plan(filters)
         if node_ids is not None:
-            self._remove(self._fetch(_checked_ids(node_ids)), passes)
+            self._remove(self._fetch(self._checked_ids(node_ids)), passes)
         elif condition is not None:
             self._remove(self._engine.scan(condition), passes)
 
@@ -112,8 +117,7 @@ class RemoteStore(LexicalStore):
         """
         self._reload()
         if self._exists:
-            current = self._settings.model_copy(update={"analyzer_version": self.analyzer.version})
-            self._engine.rebuild(Indexer(current, self._entry))
+            self._engine.rebuild(Indexer(StoredSettings.of(self.settings), self._entry))
 
     def count(self) -> int:
         if self._is_there():
@@ -125,7 +129,7 @@ class RemoteStore(LexicalStore):
         """Nothing to release: the client belongs to the caller."""
 
     def get_nodes(self, node_ids: Sequence[str]) -> list[BaseNode]:
-        node_ids = _checked_ids(node_ids)
+        node_ids = self._checked_ids(node_ids)
         found: dict[str, BaseNode] = {}
         if self._is_there():
             with suppress(EmptiedError):
@@ -148,22 +152,29 @@ class RemoteStore(LexicalStore):
     def search_terms(
         self, terms: Sequence[str], *, top_k: int, filters: MetadataFilters | None = None
     ) -> list[NodeWithScore]:
-        top_k = checked_count("top_k", top_k)
-        if isinstance(terms, str):
-            raise InputError("search_terms() takes a list of terms; for a question use search()")
+        top_k = self._checked_search(terms, top_k)
         condition, passes = self._plan(filters)
         if terms and self._is_there():
             with suppress(EmptiedError):
                 return scored(self._best(Counter(terms), condition, passes, top_k), top_k)
         return []
 
+    def __copy__(self) -> Self:
+        return shallow_copy(self)
+
+    def __reduce__(self) -> NoReturn:
+        raise NotCopyableError(
+            f"{type(self).__name__} cannot be pickled or deep-copied: its nodes live in "
+            f"{self._engine.name}. Open the store again with a client where you need it."
+        )
+
     @property
-    def _settings(self) -> StoredSettings:
+    def _stored(self) -> StoredSettings:
         return (self._opened or self._reload())[0]
 
     @property
     def _indexer(self) -> Indexer:
-        return Indexer(self._settings, self._entry)
+        return Indexer(self._stored, self._entry)
 
     def _entry(self, node: BaseNode) -> Entry:
         return entry_of(node, self.node_terms(node))
@@ -211,42 +222,36 @@ class RemoteStore(LexicalStore):
         return self._exists
 
     def _create(self) -> StoredSettings:
-        self._engine.create(self._settings)
+        self._engine.create(self._stored)
         return self._reload()[0]
 
-    def _reload(self) -> tuple[StoredSettings, Analyzer]:
+    def _reload(self) -> tuple[StoredSettings, StoreSettings]:
         """Read and check the stored settings. Every write begins here."""
         text = self._engine.read_settings()
         opened = self._opened
         if text is None:
-            opened = opened or self._options.for_new_store()
+            if opened is None:
+                settings = self._request.for_new_store()
+                opened = StoredSettings.of(settings), settings
         else:
             stored = StoredSettings.parse(text, self._engine.name)
             if opened is None or opened[0] != stored:
-                opened = stored, self._options.analyzer_for(stored, self._engine.name)
-                if stored.analyzer_version != opened[1].version:
-                    logger.warning(
-                        "%s was indexed by another version of the analyzer, so some words may not "
-                        "be found. Call rebuild() once every writer is upgraded.",
-                        self._engine.name,
-                    )
+                opened = stored, self._settings_for(stored)
         self._opened, self._exists = opened, text is not None
         return opened
+
+    def _settings_for(self, stored: StoredSettings) -> StoreSettings:
+        options = stored.model_dump(exclude={"format", "analyzer_version"})
+        settings = self._request.for_existing_store(self._engine.name, **options)
+        if stored.analyzer_version != settings.terms_version:
+            logger.warning(
+                "%s was indexed under other rules for terms, so some words may not be found. "
+                "Call rebuild() once every writer is upgraded.",
+                self._engine.name,
+            )
+        return settings
 
 
 def scored(hits: Sequence[Hit], top_k: int) -> list[NodeWithScore]:
     ordered = sorted(hits, key=lambda hit: (-hit.score, hit.node.node_id))
     return [NodeWithScore(node=hit.node, score=hit.score) for hit in ordered[:top_k]]
-
-
-def checked_count(name: str, value: Any, *, minimum: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | Integral) or value < minimum:
-        raise ConfigurationError(f"{name} must be a whole number from {minimum} up, not {value!r}")
-    return int(value)
-
-
-def _checked_ids(node_ids: Sequence[str]) -> list[str]:
-    checked = list(node_ids)
-    if isinstance(node_ids, str) or not all(isinstance(node_id, str) for node_id in checked):
-        raise InputError("node_ids must be a list of strings")
-    return checked

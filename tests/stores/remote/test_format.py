@@ -60,7 +60,11 @@ def test_format_1_is_searched_filtered_and_written(old_store):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [('{"format": 2}', "format 2.*Upgrade"), ('{"format": 1}', "damaged"), ("[", "damaged")],
+    [
+        ('{"format": 2}', "format version 2.*Upgrade"),
+        ('{"format": 1}', "damaged"),
+        ("[", "damaged"),
+    ],
 )
 def test_settings_that_cannot_be_read_are_refused(text, message):
     with pytest.raises(StoreError, match=message):
@@ -85,7 +89,7 @@ def test_a_store_opened_early_follows_whoever_creates_it(open_store):
     follower, english = open_store(), open_store(language="en")
     open_store(language="pt").add([node("a", "contestar")])
     assert ids(follower.search("contestando", top_k=1)) == ["a"]
-    with pytest.raises(ConfigurationError, match="language='pt'"):
+    with pytest.raises(ConfigurationError, match=r"language='en' contradicts .* is 'pt'"):
         english.add([node("b", "pump")])
 
 

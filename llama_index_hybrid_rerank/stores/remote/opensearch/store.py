@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from llama_index_hybrid_rerank.analysis import Analyzer
 from llama_index_hybrid_rerank.errors import ConfigurationError
-from llama_index_hybrid_rerank.stores.remote.settings import Options
 from llama_index_hybrid_rerank.stores.remote.store import RemoteStore
+from llama_index_hybrid_rerank.stores.settings import RequestedSettings
 from llama_index_hybrid_rerank.support.extras import require
 
 if TYPE_CHECKING:
@@ -64,12 +64,7 @@ class OpenSearchBM25Store(RemoteStore):
             raise ConfigurationError("index_settings must be a mapping of OpenSearch's settings")
         self.client = client
         self.index_name = index_name
-        options = Options.checked(
-            type(self).__name__,
-            language=language,
-            analyzer=analyzer,
-            k1=k1,
-            b=b,
-            metadata_keys=metadata_keys,
+        request = RequestedSettings(
+            language=language, analyzer=analyzer, k1=k1, b=b, metadata_keys=metadata_keys
         )
-        super().__init__(OpenSearchIndex(client, index_name, dict(index_settings or {})), options)
+        super().__init__(OpenSearchIndex(client, index_name, dict(index_settings or {})), request)

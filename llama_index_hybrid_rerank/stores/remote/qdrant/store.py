@@ -15,8 +15,9 @@ from llama_index_hybrid_rerank.analysis import Analyzer
 from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError
 from llama_index_hybrid_rerank.stores.remote.engine import EmptiedError
 from llama_index_hybrid_rerank.stores.remote.qdrant.retriever import QdrantHybridRetriever
-from llama_index_hybrid_rerank.stores.remote.settings import Options
-from llama_index_hybrid_rerank.stores.remote.store import RemoteStore, checked_count, scored
+from llama_index_hybrid_rerank.stores.remote.store import RemoteStore, scored
+from llama_index_hybrid_rerank.stores.settings import RequestedSettings
+from llama_index_hybrid_rerank.support.checks import checked_count
 from llama_index_hybrid_rerank.support.extras import require
 
 if TYPE_CHECKING:
@@ -64,15 +65,10 @@ class QdrantBM25Store(RemoteStore):
         self.client = client
         self.collection_name = collection_name
         self._collection = QdrantCollection(client, collection_name)
-        options = Options.checked(
-            type(self).__name__,
-            language=language,
-            analyzer=analyzer,
-            k1=k1,
-            b=b,
-            metadata_keys=metadata_keys,
+        request = RequestedSettings(
+            language=language, analyzer=analyzer, k1=k1, b=b, metadata_keys=metadata_keys
         )
-        super().__init__(self._collection, options)
+        super().__init__(self._collection, request)
 
     def backfill(self) -> int:
         """Index the collection's points that this store lacks, and return how many there were.

@@ -3,7 +3,6 @@
 import hashlib
 from pathlib import Path
 
-from llama_index_hybrid_rerank.analysis import detect_language
 from llama_index_hybrid_rerank.chunking.strategies import DEFAULT_STRATEGY
 from llama_index_hybrid_rerank.cli.folder_cache import FileText, FolderCache, open_cache
 from llama_index_hybrid_rerank.cli.folder_index import FolderIndex, index_texts, open_folder_index
@@ -70,7 +69,7 @@ def _beir_texts(corpus: Path, cache: FolderCache) -> dict[str, FileText]:
             continue
         stamp = hashlib.sha256(text.encode(errors="replace")).hexdigest()
         if name not in cached or cached[name].stamp != stamp:
-            cached[name] = FileText(stamp, detect_language(text, default="und"), [Page(text)])
+            cached[name] = FileText.of(stamp, [Page(text)])
             cache.save_text(name, cached[name])
         texts[name] = cached[name]
     cache.forget(cached.keys() - texts.keys())

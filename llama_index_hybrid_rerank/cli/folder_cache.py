@@ -7,12 +7,13 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from filelock import FileLock, Timeout
 from llama_index.core.schema import BaseNode, TextNode
 
+from llama_index_hybrid_rerank.analysis.detection import SAMPLE_LENGTH, detect_language
 from llama_index_hybrid_rerank.cli.readers.pages import Page
 from llama_index_hybrid_rerank.cli.terminal import say, warn
 from llama_index_hybrid_rerank.errors import StoreError
@@ -21,6 +22,11 @@ from llama_index_hybrid_rerank.support.files import cache_dir
 # Raise this when the tables change, or what the readers make of a file. It is in the file's name,
 # so releases that share a cache never open each other's files.
 FORMAT_VERSION = 1
+# Raise this when a text may be given another language. It is the file's `user_version`.
+_DETECTOR_VERSION = 1
+
+UNDETERMINED = "und"
+_LETTERS_IN_A_SENTENCE = 20
 
 _SCHEMA = """
 PRAGMA secure_delete = ON;
@@ -47,6 +53,17 @@ class FileText(NamedTuple):
     language: str
     pages: list[Page]
 
+    @classmethod
+    def of(cls, stamp: str, pages: list[Page]) -> Self:
+        text = "\n".join(page.text for page in pages)
+        return cls(stamp, detect_language(text, default=UNDETERMINED), pages)
+
+    @property
+    def is_prose(self) -> bool:
+        """Whether there is enough to tell a language by: a sentence or more, mostly letters."""
+        sample = "".join(page.text[:SAMPLE_LENGTH] for page in self.pages)[:SAMPLE_LENGTH]
+        return sum(map(str.isalpha, sample)) > max(len(sample) / 2, _LETTERS_IN_A_SENTENCE)
+
     @property
     def digest(self) -> str:
         return hashlib.sha256(json.dumps(self.pages).encode()).hexdigest()
@@ -68,6 +85,12 @@ class FolderCache:
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
+        if database.execute("PRAGMA user_version").fetchone()[0] < _DETECTOR_VERSION:
+            for name, text in self.texts().items():
+                detected = FileText.of(text.stamp, text.pages) if text.is_prose else text
+                if detected != text:
+                    self.save_text(name, detected)
+            database.execute(f"PRAGMA user_version = {_DETECTOR_VERSION}")
 
     def texts(self) -> dict[str, FileText]:
         rows = self._database.execute("SELECT name, stamp, language, pages FROM files")

@@ -3,14 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from llama_index_hybrid_rerank.analysis import detect_language
-from llama_index_hybrid_rerank.cli.folder_cache import FileText, FolderCache
+from llama_index_hybrid_rerank.cli.folder_cache import UNDETERMINED, FileText, FolderCache
 from llama_index_hybrid_rerank.cli.readers.files import read_file
 from llama_index_hybrid_rerank.cli.readers.folder import Listing
 from llama_index_hybrid_rerank.cli.terminal import progress, warn
 from llama_index_hybrid_rerank.errors import InputError
 
-_UNKNOWN = "und"
 _OTHER_TYPES_NAMED = 10
 # Fewer files than this are read before a bar could be seen.
 _FILES_WORTH_A_BAR = 20
@@ -35,8 +33,7 @@ def update_texts(
         except InputError as error:
             skipped[name] = str(error)
             continue
-        language = detect_language("\n".join(page.text for page in pages), default=_UNKNOWN)
-        texts[name] = FileText(stamp, language, pages)
+        texts[name] = FileText.of(stamp, pages)
         cache.save_text(name, texts[name])
     cache.forget(cached.keys() - texts.keys())
     return {name: texts[name] for name in sorted(texts) if texts[name].pages}, skipped
@@ -46,7 +43,8 @@ def main_language(texts: Iterable[FileText]) -> str:
     """The language of most of the text. The root keeps one long file from outvoting many."""
     votes: Counter[str] = Counter()
     for text in texts:
-        if text.language != _UNKNOWN:
+        # Prose in a language that is not ours needs the multilingual models. Figures need none.
+        if text.language != UNDETERMINED or text.is_prose:
             votes[text.language] += int(sum(len(page.text) for page in text.pages) ** 0.5)
     return max(votes, key=votes.__getitem__, default="en")
 

@@ -5,6 +5,8 @@ from llama_index_hybrid_rerank.analysis import Analyzer, detect_language, resolv
 from llama_index_hybrid_rerank.analysis.stopwords import STOP_WORDS
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from tests.analysis.ranking import wins
+from tests.analysis.texts import OTHER_LANGUAGES
+from tests.helpers import ROOT
 
 
 @pytest.mark.parametrize(
@@ -96,3 +98,28 @@ def test_detection(language, text):
 @pytest.mark.parametrize("text", ["", "12345", "ZX-450B pump", "Vitamin A"])
 def test_detection_without_evidence_gives_the_default(text):
     assert detect_language(text, default="und") == "und"
+
+
+@pytest.mark.parametrize("text", OTHER_LANGUAGES.values(), ids=OTHER_LANGUAGES)
+def test_a_language_that_is_not_ours_gives_the_default(text):
+    assert (detect_language(text, default="und"), detect_language(text)) == ("und", "en")
+
+
+@pytest.mark.parametrize(
+    ("language", "text"),
+    [
+        ("pt", "prazo das rescisoes"),
+        ("pt", "QUEM PAGA A MULTA DE TRÂNSITO?"),
+        ("pt", "A firma ajuda a pagar a faculdade? \ud800"),
+        ("zh", "水泵的保修期多长"),
+        ("no", "Eg veit ikkje kva han heiter, men ho kjem frå Noreg."),
+        ("id", "Pengemudi membayar denda tilang."),
+    ],
+)
+def test_a_short_text_is_not_lost_to_a_close_relative(language, text):
+    assert detect_language(text, default="und") == language
+
+
+def test_every_example_file_is_portuguese():
+    files = (ROOT / "examples/knowledge_base").iterdir()
+    assert {detect_language(path.read_text("utf-8")) for path in files} == {"pt"}

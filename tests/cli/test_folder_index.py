@@ -10,6 +10,7 @@ from llama_index_hybrid_rerank.cli import folder_texts, models
 from llama_index_hybrid_rerank.cli.folder_cache import FolderCache, cache_path, open_cache
 from llama_index_hybrid_rerank.cli.folder_index import open_folder_index
 from llama_index_hybrid_rerank.errors import StoreError
+from tests.analysis.texts import OTHER_LANGUAGES
 from tests.cli.documents import use_hash_embedding
 
 FLEET = "# Multas\n\nO motorista paga a multa.\n\n# Pneus\n\nA troca é feita na oficina.\n"
@@ -115,3 +116,22 @@ def test_the_committed_cache_opens(folder):
         text, chunks = cache.texts()["rh.txt"], cache.chunks("recipe")["rh.txt"]
     assert (text.language, text.digest) == ("pt", chunks.digest)
     assert [(node.text, node.embedding) for node in chunks.nodes] == [("Férias", [0.5, -1.0])]
+
+
+@pytest.mark.parametrize("text", OTHER_LANGUAGES.values(), ids=OTHER_LANGUAGES)
+def test_a_folder_in_another_language_gets_neither_a_wrong_stemmer_nor_english(folder, text):
+    (folder / "frota.md").write_text(f"{text}\n" * 5, encoding="utf-8")
+    assert open_folder_index(folder).language == "und"
+
+
+def test_figures_have_no_say_in_the_language(folder):
+    (folder / "tabela.txt").write_text("ZX-450 12,50 2024-01-31\n" * 500)
+    assert open_folder_index(folder).language == "pt"
+
+
+def test_a_language_that_an_earlier_detector_cached_is_detected_again(folder, embedded):
+    open_folder_index(folder)
+    with closing(sqlite3.connect(cache_path(folder))) as database:
+        database.executescript("UPDATE files SET language = 'ru'; PRAGMA user_version = 0")
+    embedded.clear()
+    assert (open_folder_index(folder).language, embedded) == ("pt", [])

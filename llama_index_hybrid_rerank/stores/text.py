@@ -9,18 +9,31 @@ from llama_index.core.schema import BaseNode, MetadataMode
 from llama_index_hybrid_rerank.errors import InputError
 
 # Raise this when `searchable_text` picks other text from the same node: stores then rebuild.
-TEXT_RULES_VERSION = 1
+TEXT_RULES_VERSION = 2
 
 MAX_QUERY_CHARS = 100_000
 MAX_NODE_CHARS = 10_000_000
 
 _HEADINGS_KEY = "header_path"  # it may look like a file's path, and is the section's title
 _PATH_KEY = re.compile(r"(?:^|file_?|source_|doc_)(?:path|dir|directory|folder)$", re.IGNORECASE)
-# Absolute, dot-relative or a URL; or relative with a file's extension. `10.024/2019` is neither.
-_PATH_VALUE = re.compile(
-    r"(?:~|\.{1,2})?/\S|[A-Za-z]:[\\/]|\\\\|[a-z][a-z0-9]{1,9}://"
-    r"|[^\s\\/]{1,255}[\\/][^\n]{0,4096}\.[A-Za-z][A-Za-z0-9]{1,4}$"
+_PROSE_KEY = re.compile(
+    r"(?:^|[\W_])(?:title|heading|subject|summary|description|question)s?$", re.IGNORECASE
 )
+
+_EXTENSION = r"\.[A-Za-z][A-Za-z0-9]{1,4}$"
+# Absolute, dot-relative or a URL.
+_ROOTED = re.compile(r"(?:~|\.{1,2})?/\S|[A-Za-z]:[\\/]|\\\\|[a-z][a-z0-9]{1,9}://[^\s/]*(?:/|$)")
+# A folder, and then a file with an extension. `10.024/2019` is not one.
+_RELATIVE = re.compile(rf"[^\s\\/]{{1,255}}[\\/][^\n]{{0,4096}}{_EXTENSION}")
+_FILE = re.compile(_EXTENSION)
+# The files that people name with whole phrases. One that is not listed is only searched as well.
+_DOCUMENT = re.compile(
+    r"\.(?:pdf|docx?|xls[xm]?|pptx?|od[tsp]|rtf|txt|md|rst|html?|xml|json|[ct]sv|epub|eml|msg"
+    r"|ipynb|png|jpe?g|gif|tiff?|mp[34]|wav|zip)$",
+    re.IGNORECASE,
+)
+_PRODUCT = re.compile(r"\.(?:js|net|io|ai|com|org)$", re.IGNORECASE)  # Node.js, ASP.NET
+_ACRONYM_PAIR = re.compile(r"[A-Z]{1,4}/[A-Z]{1,4}\s")  # CI/CD, I/O
 
 
 def check_query(query: str) -> str:
@@ -63,7 +76,29 @@ def searchable_text(node: BaseNode, metadata_keys: Sequence[str] | None = None) 
 
 
 def _is_path(key: str, text: str) -> bool:
-    return key != _HEADINGS_KEY and bool(_PATH_KEY.search(key) or _PATH_VALUE.match(text))
+    """In doubt it is not: a path that is searched adds noise, but a lost title loses answers."""
+    if key == _HEADINGS_KEY:
+        return False
+    if _PATH_KEY.search(key):
+        return True
+    if _ROOTED.match(text):  # but not "/etc/hosts is ignored after a restart"
+        return bool(_FILE.search(text)) or _words_in_longest_name(text) <= 3
+    if not _RELATIVE.match(text):
+        return False
+    words = _words_in_longest_name(text)
+    if _PRODUCT.search(text):  # "src/app.js", but not "React/Next.js"
+        return words == 1 and not all(name[:1].isupper() for name in _names(text))
+    if words > 1 and (_PROSE_KEY.search(key) or _ACRONYM_PAIR.match(text)):
+        return False
+    return words <= 2 or bool(_DOCUMENT.search(text))
+
+
+def _names(path: str) -> list[str]:
+    return path.replace("\\", "/").split("/")
+
+
+def _words_in_longest_name(path: str) -> int:
+    return max(len(name.split()) for name in _names(path))
 
 
 def _strings(value: Any) -> Iterator[str]:

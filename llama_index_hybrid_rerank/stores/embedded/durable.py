@@ -115,7 +115,8 @@ class DurableStorage:
         connection.rollback()
         connection.execute("PRAGMA journal_mode = WAL").fetchall()
         if self._reindexed(self._state):
-            self._store_reindexed(connection)
+            with suppress(sqlite3.OperationalError):  # a full or read-only disk: search anyway
+                self._store_reindexed(connection)
 
     def _reindexed(self, state: State) -> set[Segment]:
         ours = analysis_of(self.settings)

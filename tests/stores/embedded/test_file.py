@@ -203,3 +203,10 @@ def test_format_version_1_opens(tmp_path):
         assert store.count() == 4
     retriever = BM25Retriever.from_persist_dir(folder)
     assert (retriever.similarity_top_k, ids(retriever.retrieve("rescisao"))) == (3, ["b"])
+
+
+def test_a_title_that_the_first_release_took_for_a_path_is_found_after_opening(tmp_path):
+    folder = shutil.copytree(FIXTURES / "terms-v1", tmp_path / "old")
+    assert ids(BM25Retriever.from_persist_dir(folder).retrieve("pipelines")) == ["a"]
+    with BM25Store(folder) as store:
+        assert ids(store.search("pipelines", top_k=5)) == ["a"]

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from llama_index_hybrid_rerank import BM25Retriever, BM25Store
+from llama_index_hybrid_rerank import Analyzer, BM25Retriever, BM25Store
 from llama_index_hybrid_rerank.errors import StoreError
 from llama_index_hybrid_rerank.stores.embedded import durable
 from tests.helpers import ids, node, where
@@ -172,3 +172,15 @@ def test_a_persist_that_fails_leaves_the_last_one(tmp_path):
     assert finish(start(child)) == [0]
     assert stored_ids(BM25Retriever.from_persist_dir(tmp_path).store) == sorted(ids(batch("a")))
     assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_a_store_with_old_terms_opens_on_a_full_disk(tmp_path, monkeypatch):
+    def child():
+        limit_files(40_000)
+        assert ids(BM25Store(tmp_path).search("word77x", top_k=1)) == ["77"]
+
+    with monkeypatch.context() as earlier:
+        earlier.setattr(Analyzer, "version", "0")
+        with BM25Store(tmp_path) as store:
+            store.add([node(str(n), f"word{n}x") for n in range(2000)])
+    assert finish(start(child)) == [0]

@@ -10,7 +10,6 @@ from qdrant_client import models
 
 from llama_index_hybrid_rerank import Analyzer, OpenSearchBM25Store, QdrantBM25Store
 from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError
-from llama_index_hybrid_rerank.stores.remote.settings import StoredSettings
 from tests.helpers import ids, node
 from tests.stores.places import KINDS, opensearch_index, qdrant_collection, store_opener
 
@@ -67,8 +66,30 @@ def test_format_1_is_searched_filtered_and_written(old_store):
     ],
 )
 def test_settings_that_cannot_be_read_are_refused(text, message):
-    with pytest.raises(StoreError, match=message):
-        StoredSettings.parse(text, "the store")
+    saved = FIXTURE["qdrant"]
+    with qdrant_collection() as (client, name):
+        sparse = {saved["vector"]: models.SparseVectorParams(modifier="idf")}
+        client.create_collection(name, {}, sparse, metadata={"hybrid_rerank": text})
+        with pytest.raises(StoreError, match=message):
+            QdrantBM25Store(client=client, collection_name=name)
+
+
+def test_a_store_with_the_first_rules_for_text_warns_until_rebuilt(old_store, monkeypatch, caplog):
+    def reopened():
+        place = "index_name" if isinstance(old_store, OpenSearchBM25Store) else "collection_name"
+        return type(old_store)(client=old_store.client, **{place: getattr(old_store, place)})
+
+    stored = json.loads(FIXTURE["qdrant"]["metadata"]["hybrid_rerank"])
+    monkeypatch.setattr(Analyzer, "version", stored["analyzer_version"])
+    old_store.add([node("c", "texto", title="CI/CD pipelines for Node.js")])
+    caplog.clear()
+    store = reopened()
+    assert "Call rebuild()" in caplog.text
+    assert ids(store.search("multa", top_k=5)) == ["b", "a"]
+    store.rebuild()
+    caplog.clear()
+    assert sorted(ids(reopened().search("multa pipelines", top_k=5))) == ["a", "b", "c"]
+    assert "rebuild" not in caplog.text
 
 
 def test_rebuild_follows_a_change_in_the_analyzer(open_store, monkeypatch, caplog):

@@ -21,7 +21,7 @@ from llama_index.embeddings.huggingface import HuggingFaceEmbedding
 from benchmarks.collection import Collection, Run, load_collection
 from benchmarks.models import remembered
 from llama_index_hybrid_rerank import BM25Store, LateChunker
-from llama_index_hybrid_rerank.chunking.nodes import Span
+from llama_index_hybrid_rerank.chunking.nodes import ChunkSpan
 from llama_index_hybrid_rerank.chunking.strategies import STRATEGIES, make_chunker
 from llama_index_hybrid_rerank.fusion import fuse
 from llama_index_hybrid_rerank.inference.source import default_embedding
@@ -40,7 +40,7 @@ class RememberingEmbedding(HuggingFaceEmbedding):
 
 
 class RememberingLateChunker(LateChunker):
-    def finish(self, content: str, spans: Sequence[Span], chunks: Sequence[TextNode]) -> None:
+    def finish(self, content: str, spans: Sequence[ChunkSpan], chunks: Sequence[TextNode]) -> None:
         offsets = [span[:2] for span in spans]
         [vectors] = remembered(
             f"late\0{self.embed_model.model_name}",

@@ -6,7 +6,7 @@ from functools import partial, reduce
 from operator import iadd
 from typing import Any, NamedTuple
 
-from llama_index_hybrid_rerank.analysis import capitals, options
+from llama_index_hybrid_rerank.analysis import options
 from llama_index_hybrid_rerank.analysis.characters import normalize, source_ranges
 from llama_index_hybrid_rerank.analysis.languages import resolve_language
 from llama_index_hybrid_rerank.analysis.memo import Memo
@@ -210,9 +210,7 @@ class Analyzer:
         self, tokens: Iterable[Token], chunks: list[str], position: int
     ) -> Iterator[Token]:
         for token in tokens:
-            if self._is_undecided(token) and capitals.is_name(
-                token.text, chunks, position, self._words
-            ):
+            if self._is_undecided(token) and self._words.is_name(token.text, chunks, position):
                 yield token._replace(terms=(self._words.fold(token.text),))
             else:
                 yield token

@@ -1,4 +1,4 @@
-"""Codes and compound names: indexed whole, so that the exact one wins, and in parts.
+"""Codes, numbers and compound names: indexed whole, so that the exact one wins, and in parts.
 
 A compound is taken apart from its loosest joint to its tightest, and each level gives a term:
 java.lang.NullPointerException, then NullPointerException, then null, pointer and exception.
@@ -9,12 +9,6 @@ import re
 
 import regex
 
-from llama_index_hybrid_rerank.analysis.numbers import (
-    REGISTRY_DIGITS,
-    digits_of,
-    names_something,
-    number_terms,
-)
 from llama_index_hybrid_rerank.analysis.words import WordRules
 
 # A dot between digits belongs to the number.
@@ -33,6 +27,18 @@ _QUANTITY = re.compile(r"[\d.,/-]+(?:[^\W\d]+|(?:-[^\W\d]{2,})+|[hx]\d+[a-z]*|[c
 _CODE_IN_PHRASE = re.compile(r"(?:[a-z]{2,}-(?=[A-Z]))*(.*?\d[^-]*)(?:-[^\W\d]{2,})*")
 # More runs than this make a hash or a key, whose pieces mean nothing.
 _MAX_RUNS = 6
+
+# As long as a postcode. Shorter numbers keep their separators: 5-10 is not 510, nor 1.3 13.
+_REGISTRY_DIGITS = 8
+
+_AMOUNT = re.compile(r"([1-9]\d{0,2}([.,])\d{3}(?:\2\d{3})*|\d+)(?:(?!\2)[.,](\d+))?")
+_YEAR = r"(?:19|20)\d\d"
+_DATE_OR_RANGE = re.compile(
+    rf"\d\d?([-/.])\d\d?\1{_YEAR}|\d\d?([-/])\d\d?\2\d\d|{_YEAR}([-/.])\d\d?\3\d\d?"
+    rf"|(?:0\d|1[0-2])/{_YEAR}|{_YEAR}[-/](?:{_YEAR}|\d\d)|\d{{1,3}}/\d\d?|\d+/10+"
+    r"|(?:[\d.,]{1,4}|\d+[.,]\d+)-(?:[\d.,]{1,5}|\d+[.,]\d+)"
+)
+_NOT_DIGIT = re.compile(r"\D")
 
 
 class CompoundSplitter:
@@ -58,7 +64,7 @@ class CompoundSplitter:
     def identifier(self, token: str) -> str | None:
         """Return the term of the whole, if the token is a code or a name from a program."""
         if _ONLY_NUMBERS.fullmatch(token):
-            return self._split(token)[0] if names_something(token) else None
+            return self._split(token)[0] if _is_identifying_number(token) else None
         if _DIGIT.search(token):
             if _QUANTITY.fullmatch(token):
                 return None
@@ -76,7 +82,7 @@ class CompoundSplitter:
         if token.isalnum():
             return self._letters_and_digits(token)
         if _NUMBER.fullmatch(token):
-            return number_terms(token)
+            return _number_terms(token)
         if _INITIALS.fullmatch(token):
             return [self._words.stem(token.replace(".", ""))]
         for joint in _JOINTS:
@@ -88,9 +94,9 @@ class CompoundSplitter:
 
     def _wholes(self, token: str) -> list[str]:
         if _ONLY_NUMBERS.fullmatch(token):
-            if len(digits := digits_of(token)) >= REGISTRY_DIGITS:
+            if len(digits := _digits_of(token)) >= _REGISTRY_DIGITS:
                 return [digits]
-            return ["-".join(number_terms(number)[0] for number in _NUMBER.findall(token))]
+            return ["-".join(_number_terms(number)[0] for number in _NUMBER.findall(token))]
         if _DIGIT.search(token):
             return [self._whole(code) for code in dict.fromkeys((token, _code_within(token)))]
         # Stemmed too, because that is what it becomes when typed as one lower-case word.
@@ -123,14 +129,14 @@ class CompoundSplitter:
         if len(runs) <= _MAX_RUNS:
             for run in runs:
                 if run[0].isdecimal():
-                    terms += number_terms(run)
+                    terms += _number_terms(run)
                 elif len(run) > 1:
                     terms += self._word(run)
         return terms
 
 
 def _spelling(number: str) -> str:
-    return number_terms(number)[0] if number.count(",") <= 1 else number
+    return _number_terms(number)[0] if number.count(",") <= 1 else number
 
 
 def _code_within(token: str) -> str:
@@ -146,3 +152,35 @@ def _is_program_name(token: str) -> bool:
     if "." in token:
         return not (_INITIALS.fullmatch(token) or _MISSING_SPACE.fullmatch(token))
     return "-" not in token and bool(_HUMP.search(token))
+
+
+def _digits_of(text: str) -> str:
+    """Return the digits alone."""
+    return _NOT_DIGIT.sub("", text)
+
+
+def _number_terms(number: str) -> list[str]:
+    """Return the terms of digits with dots and commas between them, the whole number first."""
+    if number.isdecimal():
+        return [number]
+    if amount := _AMOUNT.fullmatch(number):
+        units, thousands, decimals = amount.groups()
+        units = units.replace(thousands, "") if thousands else units
+        if decimals is None or decimals == "00":  # R$ 1.500,00 is asked for as 1500
+            return [units]
+        return [f"{units}.{decimals}"]
+    if "," in number:
+        return [term for item in number.split(",") for term in _number_terms(item)]
+    terms = [number, ".".join(number.split(".", 2)[:2])]  # 3.11 finds 3.11.7
+    if len(digits := _digits_of(number)) >= _REGISTRY_DIGITS:
+        terms.append(digits)
+    return terms
+
+
+def _is_identifying_number(number: str) -> bool:
+    """Tell a registry, law or version number from an amount, a year, a date or a range."""
+    if number.isdigit():
+        return len(number) >= 6 and not number.endswith("000")
+    if "," in number or _AMOUNT.fullmatch(number):
+        return False
+    return not _DATE_OR_RANGE.fullmatch(number)

@@ -55,12 +55,12 @@ class Focus:
         lead = len(text) * width < _LONGEST_WITH_LEAD
         longest = _LONGEST_BESIDE_LEAD if lead else _LONGEST_PIECE
         pieces = list(_pieces(text, self._language, longest // round(width)))
-        held = [self._asked.intersection(self._terms(piece)) for piece in pieces]
+        matched = [self._asked.intersection(self._terms(piece)) for piece in pieces]
         # Where the words cannot show the way, as between two languages, the model reads on.
-        if len(frozenset().union(*held)) < _FEW_TERMS * max(len(self._asked), 1):
+        if len(frozenset().union(*matched)) < _FEW_TERMS * max(len(self._asked), 1):
             budget *= 2
         chosen, size = [], 0.0
-        for at in islice(_by_gain(held, lead=lead), _MOST_PIECES):
+        for at in islice(_by_gain(matched, lead=lead), _MOST_PIECES):
             chosen.append(at)
             if (size := size + len(pieces[at]) * width) >= budget:
                 break
@@ -78,15 +78,15 @@ class Focus:
             for place, piece in enumerate(map(str.strip, cut(line))):
                 pieces.append(piece)
                 ranks.append((opaque, place, not heading, len(piece)))
-        held = [self._asked.intersection(self._terms(piece)) for piece in pieces]
+        matched = [self._asked.intersection(self._terms(piece)) for piece in pieces]
         order = sorted(range(len(pieces)), key=ranks.__getitem__)
         chosen: dict[int, str] = {}
-        room, missing = _METADATA_BUDGET, frozenset[str]().union(*held)
+        room, missing = _METADATA_BUDGET, frozenset[str]().union(*matched)
         while missing and room > 0:
-            at = max(order, key=lambda at: len(held[at] & missing))
+            at = max(order, key=lambda at: len(matched[at] & missing))
             opaque, *_ = ranks[at]
             chosen[at] = self._matching_folders(pieces[at]) if opaque else pieces[at]
-            room, missing = room - len(chosen[at]) - 1, missing - held[at]
+            room, missing = room - len(chosen[at]) - 1, missing - matched[at]
         for at in order:
             _, place, _, size = ranks[at]
             cost = size - len(chosen[at]) if at in chosen else size + 1
@@ -107,10 +107,10 @@ class Focus:
         return chain.from_iterable(map(self._stems.__getitem__, text.split()))
 
 
-def _by_gain(held: Sequence[frozenset[str]], *, lead: bool) -> Iterator[int]:
+def _by_gain(matched: Sequence[frozenset[str]], *, lead: bool) -> Iterator[int]:
     """The pieces' positions, each time the one that adds the most to those before it."""
-    frequency = Counter(chain.from_iterable(held))
-    worth = {term: math.log(1 + len(held) / count) for term, count in frequency.items()}
+    frequency = Counter(chain.from_iterable(matched))
+    weights = {term: math.log(1 + len(matched) / count) for term, count in frequency.items()}
     chosen: set[int] = set()
 
     def value(at: int) -> float:
@@ -119,13 +119,13 @@ def _by_gain(held: Sequence[frozenset[str]], *, lead: bool) -> Iterator[int]:
         follows, precedes = at - 1 in chosen, at + 1 in chosen
         return gains[at] * (1 + _NEIGHBOUR * (follows or precedes)) + _NEIGHBOUR**2 * follows
 
-    while left := [at for at in range(len(held)) if at not in chosen]:
-        gains = [*(math.fsum(map(worth.__getitem__, terms)) for terms in held), 0.0]
+    while left := [at for at in range(len(matched)) if at not in chosen]:
+        gains = [*(math.fsum(map(weights.__getitem__, terms)) for terms in matched), 0.0]
         best = 0 if lead and not chosen else max(left, key=value)
         yield best
         chosen.add(best)
-        for term in held[best]:
-            worth[term] *= _REPEAT
+        for term in matched[best]:
+            weights[term] *= _REPEAT
 
 
 def _pieces(text: str, language: str, longest: int) -> Iterator[str]:

@@ -13,11 +13,14 @@ from llama_index.core.utils import get_tokenizer, get_tqdm_iterable
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from llama_index_hybrid_rerank.analysis import resolve_language
-from llama_index_hybrid_rerank.chunking.cutter import Text
-from llama_index_hybrid_rerank.chunking.nodes import ChunkIds, NodeFactory, Span, link_neighbours
-from llama_index_hybrid_rerank.chunking.outline import Section, find_sections
-from llama_index_hybrid_rerank.chunking.paths import HeaderPath
-from llama_index_hybrid_rerank.chunking.tokens import Tokenizer
+from llama_index_hybrid_rerank.chunking.cutter import Text, Tokenizer
+from llama_index_hybrid_rerank.chunking.nodes import (
+    ChunkIds,
+    ChunkSpan,
+    NodeFactory,
+    link_neighbours,
+)
+from llama_index_hybrid_rerank.chunking.outline import HeaderPath, Section, find_sections
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.inference.model_tokenizer import ModelTokenizer
 from llama_index_hybrid_rerank.support.concurrency import in_thread
@@ -76,10 +79,10 @@ class Chunker(NodeParser):
         return cls.__name__
 
     @abstractmethod
-    def split(self, text: Text, sections: Sequence[Section], limit: Limit) -> Iterable[Span]:
+    def split(self, text: Text, sections: Sequence[Section], limit: Limit) -> Iterable[ChunkSpan]:
         """Cut consecutive sections of a text into spans, in order."""
 
-    def finish(self, content: str, spans: Sequence[Span], chunks: Sequence[TextNode]) -> None:
+    def finish(self, content: str, spans: Sequence[ChunkSpan], chunks: Sequence[TextNode]) -> None:
         """Add to a document's chunks whatever takes the whole document to compute."""
 
     def prepare(self, factory: NodeFactory) -> tuple[Text, Limit]:

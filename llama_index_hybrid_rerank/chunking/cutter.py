@@ -3,13 +3,68 @@
 import re
 import unicodedata
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from enum import Enum, auto
 
 from llama_index_hybrid_rerank.analysis.sentences import sentence_ends
 from llama_index_hybrid_rerank.chunking.outline import Section, with_plain_newlines
-from llama_index_hybrid_rerank.chunking.tokens import Ruler, Tokenizer
 from llama_index_hybrid_rerank.errors import ConfigurationError
+
+Tokenizer = Callable[[str], Sized]
+
+_USUAL_CHARS_PER_TOKEN = 4.0
+_SLACK = 1.3
+
+
+class TokenCounter:
+    """Finds how much of a text fits a number of tokens.
+
+    Token counts do not add up across a cut, so a stretch fits only once it was counted whole.
+    Little more than a chunk is ever tokenized at a time, which keeps the work linear.
+    """
+
+    def __init__(self, text: str, tokenizer: Tokenizer) -> None:
+        self._text = text
+        self._tokenizer = tokenizer
+        self._chars_per_token = _USUAL_CHARS_PER_TOKEN
+
+    def fits(self, start: int, end: int, limit: int) -> bool:
+        """Whether ``text[start:end]`` has at most ``limit`` tokens."""
+        length = int(limit * self._chars_per_token * _SLACK) + 16
+        while start + length < end:
+            # A word cut in two can count for more than the whole, hence the margin.
+            if self._count(start, start + length) > limit + 8:
+                return False
+            length *= 2
+        return self._count(start, end) <= limit
+
+    def furthest_end(self, start: int, ends: Sequence[int], limit: int) -> int | None:
+        """The last of the sorted ``ends`` that fits from ``start``, if any does."""
+        none = fitting = bisect_right(ends, start) - 1
+        too_far = len(ends)
+        tries = 0
+        while too_far - fitting > 1:
+            guess = bisect_right(ends, start + limit * self._chars_per_token) - 1
+            # Guesses usually land at once; the growing step turns bad ones into a bisection.
+            step = min(max(1, 2**tries // 4), (too_far - fitting) // 2)
+            probe = min(max(guess, fitting + step), too_far - step)
+            if self.fits(start, ends[probe], limit):
+                fitting = probe
+            else:
+                too_far = probe
+            tries += 1
+        return None if fitting == none else ends[fitting]
+
+    def earliest_start(self, starts: Sequence[int], end: int, limit: int) -> int | None:
+        """The first of the sorted ``starts`` that fits up to ``end``, if any does."""
+        found = bisect_left(starts, True, key=lambda start: self.fits(start, end, limit))
+        return starts[found] if found < len(starts) else None
+
+    def _count(self, start: int, end: int) -> int:
+        count = len(self._tokenizer(self._text[start:end]))
+        if count >= 8:
+            self._chars_per_token = (end - start) / count
+        return count
 
 
 class Boundary(Enum):
@@ -39,7 +94,7 @@ class Text:
     def __init__(self, content: str, tokenizer: Tokenizer, language: str) -> None:
         self.content = content
         self.layout = with_plain_newlines(content)
-        self.ruler = Ruler(content, tokenizer)
+        self.tokens = TokenCounter(content, tokenizer)
         self._language = language
 
     def ends(self, boundary: Boundary, start: int, end: int) -> list[int]:
@@ -96,7 +151,7 @@ class Cutter:
 
     def _end(self, start: int) -> int:
         for boundary in self._boundaries:
-            end = self._text.ruler.furthest_end(start, self._ends(boundary), self._limit)
+            end = self._text.tokens.furthest_end(start, self._ends(boundary), self._limit)
             if end is not None and not self._is_stub(start, end, boundary):
                 return end
         return self._end_inside_word(start)
@@ -109,12 +164,12 @@ class Cutter:
             return True  # a heading with none of its text
         ends = self._ends(boundary)
         following = self._text.skip_spaces(end), ends[bisect_right(ends, end)]
-        is_short = self._text.ruler.fits(start, end, self._limit // 3)
+        is_short = self._text.tokens.fits(start, end, self._limit // 3)
         return is_short and not self._fits(*following)
 
     def _end_inside_word(self, start: int) -> int:
         layout = self._text.layout
-        end = self._text.ruler.furthest_end(start, range(self._section.end + 1), self._limit)
+        end = self._text.tokens.furthest_end(start, range(self._section.end + 1), self._limit)
         if end is None:
             raise ConfigurationError(
                 f"{self._limit} tokens cannot hold the character {layout[start]!r} at offset "
@@ -135,14 +190,14 @@ class Cutter:
             ends = self._ends(boundary)
             inside = ends[bisect_right(ends, start) : bisect_left(ends, end)]
             starts = [self._text.skip_spaces(offset) for offset in inside[-overlap:]]
-            if found := self._text.ruler.earliest_start(starts, end, overlap):
+            if found := self._text.tokens.earliest_start(starts, end, overlap):
                 return found
         if starts or self._text.skip_spaces(end) > end:
             return None
-        return self._text.ruler.earliest_start(range(start + 1, end), end, overlap)
+        return self._text.tokens.earliest_start(range(start + 1, end), end, overlap)
 
     def _fits(self, start: int, end: int) -> bool:
-        return self._text.ruler.fits(start, end, self._limit)
+        return self._text.tokens.fits(start, end, self._limit)
 
     def _ends(self, boundary: Boundary) -> list[int]:
         if boundary not in self._found:

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from llama_index_hybrid_rerank.chunking.base import Chunker, Limit, check_overlap
 from llama_index_hybrid_rerank.chunking.cutter import Boundary, Cutter, Text
-from llama_index_hybrid_rerank.chunking.nodes import Span
+from llama_index_hybrid_rerank.chunking.nodes import ChunkSpan
 from llama_index_hybrid_rerank.chunking.outline import Section
 
 
@@ -33,7 +33,7 @@ class FixedChunker(Chunker):
         check_overlap(self.chunk_overlap or 0, self.chunk_size)
         return self
 
-    def split(self, text: Text, sections: Sequence[Section], limit: Limit) -> Iterator[Span]:
+    def split(self, text: Text, sections: Sequence[Section], limit: Limit) -> Iterator[ChunkSpan]:
         first = sections[0].start
         whole = Section(first, first, first, sections[-1].end, ())
         size = min(limit(section.path) for section in sections)
@@ -41,4 +41,4 @@ class FixedChunker(Chunker):
         starts = [section.start for section in sections]
         for start, end in Cutter(text, whole, size, [Boundary.WORD]).pieces(overlap):
             touched = sections[bisect_right(starts, start) - 1 : bisect_left(starts, end)]
-            yield Span(start, end, tuple(section.path for section in touched))
+            yield ChunkSpan(start, end, tuple(section.path for section in touched))

@@ -10,7 +10,7 @@ from pydantic import Field
 from llama_index_hybrid_rerank.analysis import resolve_language
 from llama_index_hybrid_rerank.chunking.late_embedding import LateEmbedding
 from llama_index_hybrid_rerank.chunking.model_limits import sentence_transformer_of
-from llama_index_hybrid_rerank.chunking.nodes import Span
+from llama_index_hybrid_rerank.chunking.nodes import ChunkSpan
 from llama_index_hybrid_rerank.chunking.recursive import RecursiveChunker
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.inference.source import default_embedding
@@ -72,7 +72,7 @@ class LateChunker(RecursiveChunker):
         options["embed_model"] = late
         super().__init__(**options)
 
-    def finish(self, content: str, spans: Sequence[Span], chunks: Sequence[TextNode]) -> None:
+    def finish(self, content: str, spans: Sequence[ChunkSpan], chunks: Sequence[TextNode]) -> None:
         vectors = self.embed_model.encoder.embed_spans(content, [span[:2] for span in spans])
         for chunk, vector in zip(chunks, vectors, strict=True):
             chunk.embedding = vector

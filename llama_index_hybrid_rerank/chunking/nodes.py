@@ -1,4 +1,4 @@
-"""Turn spans of a document into nodes: ids, offsets, metadata and links."""
+"""Turn spans of a document into nodes: ids, offsets, header paths, other metadata and links."""
 
 import copy
 import json
@@ -16,19 +16,18 @@ from llama_index.core.schema import (
     TextNode,
 )
 
-from llama_index_hybrid_rerank.chunking.paths import (
-    OTHER_PATHS_KEY,
-    HeaderPath,
-    header_paths,
-    path_metadata,
-)
+from llama_index_hybrid_rerank.chunking.outline import HeaderPath
 
 # Golden sets and stored indexes hold these ids: neither this nor `stable_id` may ever change.
 _ID_NAMESPACE = uuid.UUID("6f0c2d0e-5b7a-4c56-9a53-1d3e8b7c4f21")
 _DEFAULT_TEMPLATE = TextNode.model_fields["text_template"].default
 
+HEADER_PATH_KEY = "header_path"
+OTHER_PATHS_KEY = "other_header_paths"
+_SEPARATOR = " > "
 
-class Span(NamedTuple):
+
+class ChunkSpan(NamedTuple):
     """A chunk to be: its offsets, and the path of each section it touches."""
 
     start: int
@@ -77,15 +76,15 @@ class NodeFactory:
 
     def header(self, path: HeaderPath) -> str:
         """What an embedding model reads before the text of a chunk with this path."""
-        blank = self._node("", "", Span(0, 0, (path,)))
+        blank = self._node("", "", ChunkSpan(0, 0, (path,)))
         return blank.get_content(MetadataMode.EMBED)
 
-    def chunk(self, span: Span, ids: ChunkIds) -> TextNode:
+    def chunk(self, span: ChunkSpan, ids: ChunkIds) -> TextNode:
         """The node for one span."""
         text = self.content[span.start : span.end]
         return self._node(ids.take(self._document.node_id, text), text, span)
 
-    def _node(self, node_id: str, text: str, span: Span) -> TextNode:
+    def _node(self, node_id: str, text: str, span: ChunkSpan) -> TextNode:
         source = self.source
         paths = [
             (*self._outer_path, *(title for title in path if title not in self._outer_path))
@@ -120,3 +119,26 @@ def link_neighbours(nodes: Sequence[BaseNode]) -> None:
         if before.ref_doc_id == after.ref_doc_id:
             before.relationships[NodeRelationship.NEXT] = after_link
             after.relationships[NodeRelationship.PREVIOUS] = before_link
+
+
+def header_paths(node: BaseNode) -> list[HeaderPath]:
+    """The path of every section that a node touches, outermost heading first.
+
+    It also reads the ``/Fleet/Fines/`` form of LlamaIndex's ``MarkdownNodeParser``.
+    """
+    recorded = (node.metadata.get(key) for key in (HEADER_PATH_KEY, OTHER_PATHS_KEY))
+    lines = [line for value in recorded if isinstance(value, str) for line in value.splitlines()]
+    return [path for path in map(_parse_path, lines) if path]
+
+
+def path_metadata(paths: Sequence[HeaderPath]) -> dict[str, str]:
+    """The metadata of a chunk that starts in the first section and runs into the others."""
+    first, *others = (_SEPARATOR.join(path) for path in paths)
+    # One string, because several vector stores refuse lists in metadata.
+    values = {HEADER_PATH_KEY: first, OTHER_PATHS_KEY: "\n".join(others)}
+    return {key: value for key, value in values.items() if value}
+
+
+def _parse_path(line: str) -> HeaderPath:
+    separator = "/" if line.startswith("/") and line.endswith("/") else _SEPARATOR
+    return tuple(title for title in line.split(separator) if title)

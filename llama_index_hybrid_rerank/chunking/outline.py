@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from llama_index_hybrid_rerank.chunking.paths import HeaderPath
+HeaderPath = tuple[str, ...]
 
 # Markdown's six levels come first, so a statute's own structure nests under them.
 _DIVISION_RANKS = {

@@ -12,8 +12,8 @@ from llama_index_hybrid_rerank.chunking.base import Chunker, Limit
 from llama_index_hybrid_rerank.chunking.cutter import Cutter, Text
 from llama_index_hybrid_rerank.chunking.nodes import (
     ChunkIds,
+    ChunkSpan,
     NodeFactory,
-    Span,
     link_neighbours,
     link_to,
     stable_id,
@@ -75,17 +75,17 @@ class ParentChildChunker(Chunker):
         """Remove a document's parents. A `HybridVectorStore` with the docstore does it for you."""
         delete_parents(self.docstore, ref_doc_id)
 
-    def split(self, text: Text, sections: Sequence[Section], limit: Limit) -> Iterator[Span]:
+    def split(self, text: Text, sections: Sequence[Section], limit: Limit) -> Iterator[ChunkSpan]:
         yield from self._children.split(text, sections, limit)
 
     def _chunk(self, factory: NodeFactory, ids: ChunkIds) -> list[TextNode]:
         text, limit = self.prepare(factory)
         parents: list[TextNode] = []
         children: list[TextNode] = []
-        child_spans: list[Span] = []
+        child_spans: list[ChunkSpan] = []
         for section in find_sections(text.layout):
             for start, end in Cutter(text, section, self._parent_size).pieces():
-                parent = _parent(factory, Span(start, end, (section.path,)))
+                parent = _parent(factory, ChunkSpan(start, end, (section.path,)))
                 parents.append(parent)
                 link = link_to(parent)
                 for span in self.split(text, [section._replace(start=start, end=end)], limit):
@@ -114,7 +114,7 @@ class ParentChildChunker(Chunker):
         return super().__getstate__()
 
 
-def _parent(factory: NodeFactory, span: Span) -> TextNode:
+def _parent(factory: NodeFactory, span: ChunkSpan) -> TextNode:
     """Its id covers its place and metadata too, so no child can ever reach a stale parent."""
     parent = factory.chunk(span, ChunkIds())
     metadata = sorted((key, str(value)) for key, value in parent.metadata.items())

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from llama_index_hybrid_rerank.chunking.base import Chunker, Limit, check_overlap
 from llama_index_hybrid_rerank.chunking.cutter import Cutter, Text
-from llama_index_hybrid_rerank.chunking.nodes import Span
+from llama_index_hybrid_rerank.chunking.nodes import ChunkSpan
 from llama_index_hybrid_rerank.chunking.outline import Section
 
 
@@ -34,7 +34,7 @@ class RecursiveChunker(Chunker):
         check_overlap(self.chunk_overlap, self.chunk_size)
         return self
 
-    def split(self, text: Text, sections: Sequence[Section], limit: Limit) -> Iterator[Span]:
+    def split(self, text: Text, sections: Sequence[Section], limit: Limit) -> Iterator[ChunkSpan]:
         for section in sections:
             for start, end in Cutter(text, section, limit(section.path)).pieces(self.chunk_overlap):
-                yield Span(start, end, (section.path,))
+                yield ChunkSpan(start, end, (section.path,))

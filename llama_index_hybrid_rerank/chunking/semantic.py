@@ -12,7 +12,7 @@ from pydantic import Field, SerializeAsAny
 
 from llama_index_hybrid_rerank.chunking.base import Chunker, Limit
 from llama_index_hybrid_rerank.chunking.cutter import Boundary, Cutter, Text
-from llama_index_hybrid_rerank.chunking.nodes import Span
+from llama_index_hybrid_rerank.chunking.nodes import ChunkSpan
 from llama_index_hybrid_rerank.chunking.outline import Section
 
 Floats = NDArray[np.floating[Any]]
@@ -42,13 +42,13 @@ class SemanticChunker(Chunker):
     embed_model: SerializeAsAny[BaseEmbedding] = Field(default_factory=lambda: Settings.embed_model)
     breakpoint_deviations: float = Field(default=1.0, ge=0, allow_inf_nan=False)
 
-    def split(self, text: Text, sections: Sequence[Section], limit: Limit) -> Iterator[Span]:
+    def split(self, text: Text, sections: Sequence[Section], limit: Limit) -> Iterator[ChunkSpan]:
         sentences = [list(_sentences(text, section, limit(section.path))) for section in sections]
         gaps = self._gaps(text.content, sentences)
         threshold = self._threshold(np.concatenate(gaps))
         for section, units, distances in zip(sections, sentences, gaps, strict=True):
             for start, end in _group(text, units, distances, threshold, limit(section.path)):
-                yield Span(start, end, (section.path,))
+                yield ChunkSpan(start, end, (section.path,))
 
     def _gaps(self, content: str, sentences: list[list[tuple[int, int]]]) -> list[Floats]:
         """For each section, the distance across each boundary between its sentences."""
@@ -109,13 +109,13 @@ def _group(
         ends = [end for _, end in sentences[first : cut + 1]]
         while first <= cut:
             start, least = sentences[first]
-            reach = text.ruler.furthest_end(start, ends, limit) or least
+            reach = text.tokens.furthest_end(start, ends, limit) or least
             last = offset + bisect_left(ends, reach)
             if last < cut:
                 # Only the later half is searched, so that the cap leaves no scraps.
                 half = (first + last) // 2
                 widest = last - int(np.argmax(gaps[half : last + 1][::-1]))
-                if text.ruler.fits(start, sentences[widest][1], limit):
+                if text.tokens.fits(start, sentences[widest][1], limit):
                     last = widest
             yield start, sentences[last][1]
             first = last + 1

@@ -13,11 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llama_index_hybrid_rerank.inference.graph import TOKEN_IDS, TYPE_IDS, GraphWriter, integers
-from llama_index_hybrid_rerank.inference.quantize import quantize_columns
 
 Array = NDArray[np.float32]
 
 _ROBERTA_FAMILY = ("roberta", "xlm-roberta", "camembert")
+
+# x86 CPUs without VNNI multiply two neighbouring weights by activations of up to 255 and
+# add the products in 16 bits, clipping silently. 255 * 128 is the most that fits.
+_PAIR_LIMIT = 128
 
 
 def is_plain_bert(config: Any) -> bool:
@@ -151,3 +154,16 @@ class BertGraph:
             self._weights[f"{name}.LayerNorm.bias"],
             epsilon=float(self._config.layer_norm_eps),
         )
+
+
+def quantize_columns(weight: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+    """Return an (inputs, outputs) matrix as int8, and each column's scale.
+
+    The usual cure for 16-bit clipping drops a whole bit from every weight. Limiting only the
+    sum of each pair of neighbours keeps about half of that bit.
+    """
+    pairs = np.pad(weight, ((0, len(weight) % 2), (0, 0))).reshape(-1, 2, weight.shape[1])
+    reach = np.maximum(np.abs(pairs).max(axis=1), np.abs(pairs.sum(axis=1))).max(axis=0)
+    # Rounding can add a half to both weights of a pair.
+    scales = np.where(reach > 0, reach / (_PAIR_LIMIT - 1), 1).astype(np.float32)
+    return np.rint(weight / scales).astype(np.int8), scales

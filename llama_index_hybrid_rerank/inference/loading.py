@@ -8,9 +8,9 @@ import tempfile
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from llama_index_hybrid_rerank.inference.backend import Backend
 from llama_index_hybrid_rerank.inference.export import ExportRecord, export_model
 from llama_index_hybrid_rerank.inference.export_cache import ensure_export, export_folder
+from llama_index_hybrid_rerank.inference.scorer import Backend
 from llama_index_hybrid_rerank.inference.source import ModelSource, locate_model
 from llama_index_hybrid_rerank.inference.torch_backend import TorchBackend, load_original
 from llama_index_hybrid_rerank.support.extras import require

@@ -1,16 +1,21 @@
 """Run an exported cross-encoder on ONNX Runtime, one unpadded pair on each core."""
 
+import os
+import threading
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from llama_index_hybrid_rerank.inference.backend import check_deadline, relevance
 from llama_index_hybrid_rerank.inference.pairs import PairTokenizer
-from llama_index_hybrid_rerank.inference.workers import model_pool
+from llama_index_hybrid_rerank.inference.scorer import check_deadline, relevance
 from llama_index_hybrid_rerank.support.extras import require
 
 GRAPH_FILE, TOKENIZER_FILE = "model.onnx", "tokenizer.json"
+
+
+_lock = threading.Lock()
+_pool: ThreadPoolExecutor | None = None
 
 
 class OnnxBackend:
@@ -72,3 +77,28 @@ class OnnxBackend:
         check_deadline(deadline)
         (outputs,) = self._session.run(None, {name: inputs[name] for name in self._inputs})
         return relevance(outputs[0])
+
+
+def usable_cores() -> int:
+    """Count the cores left by CPU affinity, a container's quota and `OMP_NUM_THREADS`."""
+    cores: int = require("joblib", extra="local").cpu_count()
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return min(cores, int(asked) or cores) if asked.isdecimal() else cores
+
+
+def model_pool() -> ThreadPoolExecutor:
+    """Return the pool. However many callers there are, no more pairs run than there are cores."""
+    global _pool
+    with _lock:
+        if _pool is None:
+            _pool = ThreadPoolExecutor(usable_cores(), thread_name_prefix="cross-encoder")
+        return _pool
+
+
+def _forget_parent_threads() -> None:
+    global _lock, _pool
+    _lock, _pool = threading.Lock(), None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_parent_threads)

@@ -1,25 +1,51 @@
-"""Score passages against a question with a local cross-encoder."""
+"""Score passages against a question with a local cross-encoder, whichever backend runs it."""
 
 import hashlib
 import math
 import time
-from collections import OrderedDict
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import Self
+from typing import Protocol, Self
 
-from llama_index_hybrid_rerank.errors import ConfigurationError, RerankError
-from llama_index_hybrid_rerank.inference.backend import Backend
+from llama_index_hybrid_rerank.errors import ConfigurationError, RerankError, StageTimeoutError
+from llama_index_hybrid_rerank.support.cache import LRUCache
 
 MAX_CHARACTERS = 200_000
 """How much of a question or a passage is read."""
 
 
+class Backend(Protocol):
+    """A loaded cross-encoder."""
+
+    name: str
+    max_length: int
+
+    def logits(
+        self,
+        question: str,
+        passages: Sequence[str],
+        *,
+        max_length: int,
+        max_windows: int,
+        deadline: float | None = None,
+    ) -> list[float]:
+        """Return the logit of each passage's best window."""
+
+
+def relevance(outputs: Sequence[float]) -> float:
+    """Reduce a model's output to one logit. Of two labels, the second means relevant."""
+    return float(outputs[0] if len(outputs) == 1 else outputs[1] - outputs[0])
+
+
+def check_deadline(deadline: float | None) -> None:
+    """Stop work that nobody waits for any more, so that it does not delay the next question."""
+    if deadline is not None and time.monotonic() > deadline:
+        raise StageTimeoutError("The cross-encoder did not finish within its timeout.")
+
+
 class CrossEncoderScorer:
     """A loaded model, how it reads long pairs, and the scores it gave most recently.
 
-    Safe to share between threads and across a fork: it holds no lock, and each operation on
-    the cache is atomic.
+    Safe to share between threads and across a fork: neither it nor its cache holds a lock.
     """
 
     def __init__(
@@ -33,8 +59,7 @@ class CrossEncoderScorer:
         self.backend = backend
         self._max_length = max_length or backend.max_length
         self._max_windows = max_windows
-        self._cache_size = cache_size
-        self._cache: OrderedDict[bytes, float] = OrderedDict()
+        self._cache = LRUCache[float](cache_size)
 
     def __deepcopy__(self, memo: object) -> Self:
         """Copies of a reranker share the model."""
@@ -62,16 +87,9 @@ class CrossEncoderScorer:
             if not all(map(math.isfinite, logits)):
                 raise RerankError("The cross-encoder gave a score that is not a finite number.")
             known.update(zip(unread, logits, strict=True))
-        self._remember(known)
+            for key in unread:
+                self._cache.put(key, known[key])
         return [known[key] for key in keys]
-
-    def _remember(self, logits: dict[bytes, float]) -> None:
-        for key, logit in logits.items():
-            self._cache.pop(key, None)
-            self._cache[key] = logit
-        with suppress(KeyError):  # another thread emptied it first
-            while len(self._cache) > self._cache_size:
-                self._cache.popitem(last=False)
 
 
 def _readable(text: str) -> str:

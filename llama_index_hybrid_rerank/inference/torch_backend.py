@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from llama_index_hybrid_rerank.errors import ConfigurationError
-from llama_index_hybrid_rerank.inference.backend import check_deadline, relevance
 from llama_index_hybrid_rerank.inference.pairs import PairTokenizer
+from llama_index_hybrid_rerank.inference.scorer import check_deadline, relevance
 from llama_index_hybrid_rerank.inference.source import ModelSource
 from llama_index_hybrid_rerank.support.extras import require
 

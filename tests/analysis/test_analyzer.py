@@ -102,14 +102,20 @@ def test_a_long_run_without_a_space_gives_short_terms(unit):
     assert max(map(len, terms)) <= 200
 
 
-def test_threads_share_an_analyzer_whose_cache_stays_bounded(monkeypatch):
+def test_threads_share_an_analyzer_whose_memos_keep_filling_up(monkeypatch):
     lines = [f"rescisões{n % 7} contratos ZX-{n} informação{'s' * (n % 5)}" for n in range(2000)]
     expected = list(map(portuguese, lines))
     monkeypatch.setattr(memo, "MAX_ENTRIES", 50)
     analyzer = Analyzer("pt")
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(analyzer, lines)) == expected
-    assert len(analyzer._chunk_terms) <= 50 + 8
+
+
+def test_a_memo_stays_bounded(monkeypatch):
+    monkeypatch.setattr(memo, "MAX_ENTRIES", 50)
+    lengths = memo.Memo(len)
+    assert [lengths[str(n)] for n in range(1000, 1200)] == [4] * 200
+    assert 0 < len(lengths) <= 50
 
 
 def test_the_caller_owns_the_list():

@@ -1,7 +1,7 @@
 from llama_index.core.schema import MetadataMode
 
 from llama_index_hybrid_rerank import FixedChunker
-from llama_index_hybrid_rerank.chunking.paths import header_paths
+from llama_index_hybrid_rerank.chunking.nodes import header_paths
 from tests.chunking.support import cut, texts
 
 

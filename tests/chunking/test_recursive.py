@@ -5,7 +5,7 @@ from llama_index.core.node_parser import MarkdownNodeParser
 from llama_index.core.schema import MetadataMode
 
 from llama_index_hybrid_rerank import RecursiveChunker
-from llama_index_hybrid_rerank.chunking.paths import header_paths
+from llama_index_hybrid_rerank.chunking.nodes import header_paths
 from tests.chunking.support import cut, paths, texts
 
 STATUTE = """CAPÍTULO I

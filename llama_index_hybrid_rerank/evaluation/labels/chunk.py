@@ -10,8 +10,8 @@ from urllib.parse import unquote
 
 from llama_index.core.schema import BaseNode, MetadataMode
 
+from llama_index_hybrid_rerank.chunking.nodes import header_paths
 from llama_index_hybrid_rerank.chunking.outline import find_sections, with_plain_newlines
-from llama_index_hybrid_rerank.chunking.paths import header_paths
 from llama_index_hybrid_rerank.evaluation.text import words
 
 _ID_KEYS = ("doc_id", "document_id")

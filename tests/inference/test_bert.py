@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from llama_index_hybrid_rerank.inference.quantize import quantize_columns
+from llama_index_hybrid_rerank.inference.bert import quantize_columns
 
 
 @pytest.mark.parametrize("rows", [1, 7, 384])

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llama_index_hybrid_rerank.inference.windows import Window, plan_windows
+from llama_index_hybrid_rerank.inference.pairs import Window, plan_windows
 
 STOP = 0
 

@@ -6,14 +6,14 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
-from uuid import uuid4
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from llama_index_hybrid_rerank.analysis import resolve_language
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.fusion import ADAPTIVE
-from llama_index_hybrid_rerank.support.options import invalid_options
+from llama_index_hybrid_rerank.support.files import check_format_version, write_file
+from llama_index_hybrid_rerank.support.options import CheckedOptions
 
 FORMAT_VERSION = 2
 
@@ -26,7 +26,7 @@ _FIXED_WEIGHTS = frozenset({"lexical_weight", "rrf_k", "blend"})
 logger = logging.getLogger(__name__)
 
 
-class HybridConfig(BaseModel):
+class HybridConfig(CheckedOptions):
     """Settings for `hybrid_query_engine`, which also takes each field as a keyword argument.
 
     Some defaults follow from the fields that are given. Naming `lexical_weight`, `rrf_k` or
@@ -64,12 +64,6 @@ class HybridConfig(BaseModel):
     parents: bool = False
     top_n: int = Field(default=5, ge=1)
     not_found_message: str | None = Field(default=None, description="Unset: chosen by language.")
-
-    def __init__(self, **options: Any) -> None:
-        try:
-            super().__init__(**options)
-        except ValidationError as error:
-            raise invalid_options("HybridConfig", error) from None
 
     @field_validator("language")
     @classmethod
@@ -160,34 +154,23 @@ class HybridConfig(BaseModel):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write every field as JSON, atomically, so that new defaults never change a saved one."""
-        target = Path(path)
         content = {"format_version": FORMAT_VERSION, **self.model_dump()}
-        draft = target.with_name(f".{target.name}.{uuid4().hex}")
         try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8")
-            draft.replace(target)
+            write_file(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
         except OSError as error:
-            raise ConfigurationError(f"Cannot write the config {target}: {error}") from error
-        finally:
-            if draft.exists():
-                draft.unlink()
+            raise ConfigurationError(f"Cannot write the config {path}: {error}") from error
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a file that `save` wrote. Fields that it leaves out take their defaults."""
         try:
             content = json.loads(Path(path).read_bytes())
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, RecursionError) as error:
             raise ConfigurationError(f"Cannot read the config {path}: {error}") from error
         version = content.pop("format_version", None) if isinstance(content, dict) else None
         if type(version) is not int or version < 1:
             raise ConfigurationError(f'{path} is not a HybridConfig: it has no "format_version"')
-        if version > FORMAT_VERSION:
-            raise ConfigurationError(
-                f"{path} has format version {version}, and this release reads up to "
-                f"{FORMAT_VERSION}: upgrade llama-index-hybrid-rerank"
-            )
+        check_format_version(path, version, FORMAT_VERSION, ConfigurationError)
         if version == 1:  # It knew neither adaptive fusion nor focused reading.
             content = {"mode": "relative_score", "reading": "whole", **content}
         try:

@@ -157,3 +157,15 @@ def test_a_bad_file_names_its_fault(tmp_path, content, cause):
     (tmp_path / "c.json").write_text(content)
     with pytest.raises(ConfigurationError, match=cause):
         HybridConfig.load(tmp_path / "c.json")
+
+
+@pytest.mark.parametrize("opening", ["[", '{"a":'])
+def test_json_nested_too_deeply_is_refused(tmp_path, opening):
+    (tmp_path / "deep.json").write_text(opening * 100_000)
+    with pytest.raises(ConfigurationError, match="Cannot read the config"):
+        HybridConfig.load(tmp_path / "deep.json")
+
+
+def test_a_mistaken_field_gets_the_near_name():
+    with pytest.raises(ConfigurationError, match="use pool_size"):
+        HybridConfig(poolsize=3)

@@ -20,7 +20,7 @@ from llama_index_hybrid_rerank.config import HybridConfig
 from llama_index_hybrid_rerank.filters.meaning import combine_filters
 from llama_index_hybrid_rerank.index.following import FollowingStore
 from llama_index_hybrid_rerank.index.hybrid_store import HybridVectorStore
-from llama_index_hybrid_rerank.pipeline.not_found import not_found_message, not_found_response
+from llama_index_hybrid_rerank.pipeline.answering import not_found_message, not_found_response
 from llama_index_hybrid_rerank.pipeline.parts import Parts
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
 from llama_index_hybrid_rerank.retrievers.hybrid import HybridFusionRetriever
@@ -84,8 +84,9 @@ class HybridQueryEngine(RetrieverQueryEngine):
         return view
 
     def with_config(self, config: HybridConfig) -> Self:
-        """An engine with other settings over the same stores, models and filters."""
-        return type(self)(self._parts, config, self._response_synthesizer, self._reranker)
+        """An engine with other settings over the same stores, models, prompts and filters."""
+        parts = self._parts.with_prompts_of(self._retriever, self._reranker)
+        return type(self)(parts, config, self._response_synthesizer, self._reranker)
 
     def refresh(self) -> None:
         """Read the index again, so that BM25 has nodes that were written around it."""
@@ -167,7 +168,7 @@ class HybridQueryEngine(RetrieverQueryEngine):
         message = self._config.not_found_message
         return not_found_response(
             not_found_message(self._parts.language) if message is None else message,
-            streaming=self._response_synthesizer._streaming,
+            self._response_synthesizer,
             asynchronous=asynchronous,
         )
 

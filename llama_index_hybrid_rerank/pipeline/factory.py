@@ -8,13 +8,14 @@ from typing import Any, Literal
 from llama_index.core import VectorStoreIndex
 from llama_index.core.llms import LLM
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
-from llama_index.core.response_synthesizers import BaseSynthesizer, get_response_synthesizer
+from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.config import HybridConfig
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.filters.meaning import normalize_filters
 from llama_index_hybrid_rerank.index.lexical import lexical_store_for
+from llama_index_hybrid_rerank.pipeline.answering import synthesizer_for
 from llama_index_hybrid_rerank.pipeline.engine import HybridQueryEngine
 from llama_index_hybrid_rerank.pipeline.options import (
     merged_config,
@@ -25,6 +26,7 @@ from llama_index_hybrid_rerank.pipeline.parts import Parts
 from llama_index_hybrid_rerank.postprocessors.adapter import RerankAdapter
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
 from llama_index_hybrid_rerank.postprocessors.parents import ParentExpander
+from llama_index_hybrid_rerank.retrievers.rewriting import checked_rewriters
 from llama_index_hybrid_rerank.stores.base import LexicalStore
 
 
@@ -71,9 +73,7 @@ def hybrid_query_engine(
         engine = hybrid_query_engine(index, language="pt")
         print(engine.query("Quem paga a multa por excesso de velocidade?"))
     """
-    settings, answer_options = split_options(
-        options, inspect.signature(hybrid_query_engine).parameters
-    )
+    settings, answer_options = split_options(options, _keywords())
     expander = parents if isinstance(parents, ParentExpander) else None
     named = {"language": language, "top_n": top_n, "parents": True if expander else parents}
     settings.update({name: value for name, value in named.items() if value is not None})
@@ -82,7 +82,7 @@ def hybrid_query_engine(
     if own_reranker is not None:
         config = with_reranker_settings(config, settings, own_reranker)
     if response_synthesizer is None:
-        response_synthesizer = get_response_synthesizer(llm=llm, **answer_options)
+        response_synthesizer = synthesizer_for(llm, answer_options)
     elif answer_options:
         raise ConfigurationError(
             f"{', '.join(answer_options)} has no effect, because response_synthesizer= is given"
@@ -97,12 +97,17 @@ def hybrid_query_engine(
         reranker=own_reranker,
         expander=expander,
         llm=llm,
-        expansions=expansions,
+        expansions=checked_rewriters(expansions),
         node_postprocessors=tuple(node_postprocessors or ()),
         timeout=timeout,
         on_error=on_error,
     )
     return HybridQueryEngine(parts, config, response_synthesizer)
+
+
+def _keywords() -> list[str]:
+    parameters = inspect.signature(hybrid_query_engine).parameters.values()
+    return [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
 
 
 def _read_reranker(reranker: object, settings: dict[str, Any]) -> BaseRerank | None:

@@ -2,17 +2,17 @@
 
 import inspect
 from collections.abc import Iterable
-from difflib import get_close_matches
 from typing import Any
 
 from llama_index.core.response_synthesizers import get_response_synthesizer
 
-from llama_index_hybrid_rerank.analysis import resolve_language
+from llama_index_hybrid_rerank.analysis.languages import check_same_language
 from llama_index_hybrid_rerank.config import HybridConfig
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.fusion import ADAPTIVE
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
 from llama_index_hybrid_rerank.postprocessors.cross_encoder import CrossEncoderRerank
+from llama_index_hybrid_rerank.support.checks import near_name
 
 _ANSWER_OPTIONS = frozenset(inspect.signature(get_response_synthesizer).parameters)
 _MODEL_OPTIONS = ("reranker_model", "reading", "precision")
@@ -31,8 +31,7 @@ def split_options(
     """The options for `HybridConfig`, and those for LlamaIndex's response synthesizer."""
     known = {*HybridConfig.model_fields, *_ANSWER_OPTIONS}
     for name in options.keys() - known:
-        near = get_close_matches(name, [*known, *other_names], n=1)
-        hint = _HINTS.get(name) or (near[0] if near else None)
+        hint = _HINTS.get(name) or near_name(name, [*known, *other_names])
         raise ConfigurationError(
             f"hybrid_query_engine has no option {name!r}" + (f"; use {hint}" if hint else "")
         )
@@ -51,11 +50,7 @@ def merged_config(config: HybridConfig | None, settings: dict[str, Any]) -> Hybr
             f"config= takes a HybridConfig, not {type(config).__name__}; for a file, pass "
             "HybridConfig.load(path)"
         )
-    language = settings.get("language")
-    if language and config.language and resolve_language(language) != config.language:
-        raise ConfigurationError(
-            f"language={language!r} contradicts the config, which is for {config.language!r}"
-        )
+    check_same_language(settings.get("language") or None, config.language, "the config")
     if "min_score" in settings:  # a new threshold is not the calibrated one
         settings = {"min_score_model": None, **settings}
     merged = config.replace(**settings)

@@ -1,16 +1,18 @@
 """The costly parts of a pipeline, and the cheap stages that a config makes of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 from llama_index.core import VectorStoreIndex
 from llama_index.core.llms import LLM
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
+from llama_index.core.prompts import BasePromptTemplate
+from llama_index.core.prompts.mixin import PromptMixin
 from llama_index.core.vector_stores.types import MetadataFilters
 
+from llama_index_hybrid_rerank.analysis.languages import check_same_language
 from llama_index_hybrid_rerank.config import WHOLE_POOL, HybridConfig, skims
-from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.fusion import ADAPTIVE
 from llama_index_hybrid_rerank.pipeline.options import check_threshold, reading_of
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
@@ -18,6 +20,8 @@ from llama_index_hybrid_rerank.postprocessors.cross_encoder import CrossEncoderR
 from llama_index_hybrid_rerank.postprocessors.diversity import DiversityFilter
 from llama_index_hybrid_rerank.postprocessors.parents import ParentExpander
 from llama_index_hybrid_rerank.retrievers.hybrid import HybridFusionRetriever
+from llama_index_hybrid_rerank.rewriting.base import Rewriter
+from llama_index_hybrid_rerank.rewriting.rewriters import MultiQuery
 from llama_index_hybrid_rerank.stores.base import LexicalStore
 
 
@@ -32,17 +36,28 @@ class Parts:
     reranker: BaseRerank | None  # the user's own
     expander: ParentExpander | None  # the user's own
     llm: LLM | None
-    expansions: Sequence[Any] | None
+    expansions: Sequence[Rewriter]
     node_postprocessors: Sequence[BaseNodePostprocessor]
     timeout: float | None
     on_error: Literal["raise", "degrade"] | None
+    query_gen_prompt: BasePromptTemplate | None = None  # for `num_queries`
+
+    def with_prompts_of(
+        self, retriever: HybridFusionRetriever, reranker: BaseRerank | None
+    ) -> Self:
+        """Parts whose stages have the prompts that `update_prompts` may have given to these."""
+        own = self.reranker
+        if isinstance(own, PromptMixin) and isinstance(reranker, PromptMixin):
+            own = own.model_copy()
+            own.update_prompts(reranker.get_prompts())
+        prompt = None
+        if not any(isinstance(rewriter, MultiQuery) for rewriter in self.expansions):
+            prompt = retriever.get_prompts()[MultiQuery.prompt_key]
+        return replace(self, reranker=own, query_gen_prompt=prompt)
 
     def settled(self, config: HybridConfig) -> HybridConfig:
         """`config`, with what these parts decide: the language, and how a user's reranker reads."""
-        if config.language not in (None, self.language):
-            raise ConfigurationError(
-                f"The config is for {config.language!r}, and the engine for {self.language!r}"
-            )
+        check_same_language(config.language, self.language, "the engine")
         if self.reranker is None:
             return config.replace(language=self.language)
         check_threshold(config, self.reranker)
@@ -62,6 +77,7 @@ class Parts:
             rrf_k=config.rrf_k,
             exact_identifiers=config.exact_identifiers,
             num_queries=config.num_queries,
+            query_gen_prompt=self.query_gen_prompt,
             llm=self.llm,
             expansions=self.expansions,
             timeout=self.timeout,

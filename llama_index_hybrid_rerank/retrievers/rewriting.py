@@ -19,6 +19,12 @@ from llama_index_hybrid_rerank.rewriting.base import Rewriter, as_llm
 from llama_index_hybrid_rerank.rewriting.rewriters import MultiQuery
 
 
+def checked_rewriters(expansions: Sequence[Rewriter] | None) -> list[Rewriter]:
+    return checked_list(
+        "expansions", () if expansions is None else expansions, Rewriter, "[HyDE()]"
+    )
+
+
 class Rewriting:
     """The rewriters in use.
 
@@ -36,9 +42,7 @@ class Rewriting:
         timeout: float | None,
     ) -> None:
         self.num_queries = checked_count("num_queries", num_queries)
-        self._expansions = checked_list(
-            "expansions", () if expansions is None else expansions, Rewriter, "[HyDE()]"
-        )
+        self._expansions = checked_rewriters(expansions)
         rewriters = list(self._expansions)
         given = next((r for r in rewriters if isinstance(r, MultiQuery)), None)
         if given is None:

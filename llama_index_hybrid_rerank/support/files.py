@@ -56,7 +56,7 @@ def check_format_version(what: object, found: int, newest: int, error: type[Exce
     if found > newest:
         raise error(
             f"{what} has format version {found}, from a newer release; this one reads up to "
-            f"version {newest}. Upgrade llama-index-hybrid-rerank."
+            f"version {newest}. To open it, upgrade llama-index-hybrid-rerank."
         )
 
 

@@ -1,15 +1,18 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from llama_index.core import PromptTemplate, Settings
 from llama_index.core.base.response.schema import AsyncStreamingResponse, StreamingResponse
 from llama_index.core.bridge.pydantic import Field
 from llama_index.core.callbacks import CallbackManager, CBEventType, LlamaDebugHandler
 from llama_index.core.postprocessor import KeywordNodePostprocessor, LongContextReorder
+from llama_index.core.prompts.mixin import PromptMixin
 from llama_index.core.query_engine import RetrieverQueryEngine
 
 from llama_index_hybrid_rerank import (
     HybridConfig,
     HyDE,
+    MultiQuery,
     ParentChildChunker,
     hybrid_query_engine,
     trace,
@@ -236,3 +239,78 @@ def test_one_query_is_one_trace_and_one_callback(plain_index):
 def test_unknown_and_contradictory_options_are_errors(plain_index, options, message):
     with pytest.raises(ConfigurationError, match=message):
         engine_for(plain_index, **options)
+
+
+@pytest.fixture
+def no_llm(monkeypatch):
+    """As on a machine with no key, where LlamaIndex's turn to OpenAI fails."""
+
+    def unavailable(llm, **options):
+        raise ValueError("No API key found")
+
+    monkeypatch.setattr(Settings, "_llm", None)
+    monkeypatch.setattr("llama_index.core.settings.resolve_llm", unavailable)
+
+
+@pytest.mark.usefixtures("no_llm")
+def test_searching_needs_no_llm_and_answering_says_that_it_does(plain_index):
+    engine = engine_for(plain_index, top_n=1, streaming=True)
+    assert sources(engine.with_config(engine.config).retrieve("ferias")) == ["ferias"]
+    nothing = engine.with_filters(where(tenant="nobody")).query("ferias")
+    assert isinstance(nothing, StreamingResponse)
+    with pytest.raises(ValueError, match="No API key"):
+        engine.query("ferias")
+
+
+def test_an_llm_may_be_set_after_the_engine_is_built(plain_index, llm, monkeypatch):
+    monkeypatch.setattr(Settings, "_llm", None)
+    engine = engine_for(plain_index, text_qa_template=PromptTemplate("Q={query_str}"))
+    Settings.llm = llm
+    assert str(engine.query("ferias")) == "Trinta dias."
+    assert llm.prompts == ["Q=ferias"]
+
+
+def test_an_engine_keeps_the_llm_that_was_set_when_it_was_built(plain_index, llm):
+    Settings.llm = llm
+    engine = engine_for(plain_index)
+    Settings.llm = ScriptedLLM(replies=["Another engine's."])
+    assert str(engine.query("ferias")) == "Trinta dias."
+
+
+@pytest.mark.parametrize("own", [False, True], ids=["num_queries", "MultiQuery"])
+def test_with_config_keeps_an_updated_rewriting_prompt(plain_index, llm, own):
+    options = {"expansions": [MultiQuery(num_queries=2)]} if own else {"num_queries": 2}
+    engine = engine_for(plain_index, llm=llm, **options)
+    engine.update_prompts({"retriever:query_gen_prompt": PromptTemplate("Reescreva: {query}")})
+    plain = engine.with_config(engine.config.replace(num_queries=1))
+    plain.with_filters(where(tenant="a")).with_config(engine.config).retrieve("ferias")
+    assert llm.prompts == ["Reescreva: ferias"]
+
+
+def test_with_config_keeps_an_updated_prompt_of_the_reranker(plain_index, llm):
+    class Prompted(SharedWords, PromptMixin):
+        prompt: PromptTemplate = PromptTemplate("first")
+
+        def _get_prompts(self):
+            return {"prompt": self.prompt}
+
+        def _get_prompt_modules(self):
+            return {}
+
+        def _update_prompts(self, prompts):
+            self.prompt = prompts.get("prompt", self.prompt)
+
+    own = Prompted()
+    engine = engine_for(plain_index, llm=llm, reranker=own)
+    engine.update_prompts({"reranker:prompt": PromptTemplate("second")})
+    again = engine.with_config(engine.config.replace(rerank=False)).with_config(engine.config)
+    assert (again.reranker.prompt.template, own.prompt.template) == ("second", "first")
+
+
+@pytest.mark.parametrize(
+    ("name", "ending"),
+    [("embed_modle", "'embed_modle'"), ("option", "'option'"), ("langauge", "use language")],
+)
+def test_a_mistaken_option_gets_the_near_name_or_none(plain_index, name, ending):
+    with pytest.raises(ConfigurationError, match=f"{ending}$"):
+        hybrid_query_engine(plain_index, **{name: 1})

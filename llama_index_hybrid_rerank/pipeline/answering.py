@@ -1,6 +1,8 @@
-"""The reply to a question that no passage answers."""
+"""The answer: LlamaIndex's synthesizer, and the reply to a question that no passage answers."""
 
 from collections.abc import AsyncGenerator
+from functools import cached_property
+from typing import Any, cast
 
 from llama_index.core.base.response.schema import (
     RESPONSE_TYPE,
@@ -8,8 +10,13 @@ from llama_index.core.base.response.schema import (
     Response,
     StreamingResponse,
 )
+from llama_index.core.llms import LLM
+from llama_index.core.response_synthesizers import BaseSynthesizer, get_response_synthesizer
+from llama_index.core.settings import Settings
 
-MESSAGES = {
+from llama_index_hybrid_rerank.compat.engines import configured_llm, is_streaming
+
+NOT_FOUND = {
     "ar": "لم أجد هذه المعلومة في المستندات.",
     "ca": "No he trobat aquesta informació als documents.",
     "cs": "Tuto informaci se v dokumentech nepodařilo najít.",
@@ -39,14 +46,39 @@ MESSAGES = {
 }
 
 
+def synthesizer_for(llm: LLM | None, options: dict[str, Any]) -> BaseSynthesizer:
+    """With no LLM given or set, it looks for one only when it answers: searching needs none."""
+    if llm := llm or configured_llm():
+        return get_response_synthesizer(llm=llm, **options)
+    return cast(BaseSynthesizer, _DeferredSynthesizer(options))
+
+
+class _DeferredSynthesizer:
+    def __init__(self, options: dict[str, Any]) -> None:
+        self.callback_manager = options.get("callback_manager") or Settings.callback_manager
+        self._options = {**options, "callback_manager": self.callback_manager}
+        self._streaming = bool(options.get("streaming"))
+
+    @cached_property
+    def _synthesizer(self) -> BaseSynthesizer:
+        return get_response_synthesizer(**self._options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name == "_synthesizer":  # copying asks before there are options
+            raise AttributeError(name)
+        return getattr(self._synthesizer, name)
+
+
 def not_found_message(language: str) -> str:
-    return MESSAGES.get(language, MESSAGES["en"])
+    return NOT_FOUND.get(language, NOT_FOUND["en"])
 
 
-def not_found_response(message: str, *, streaming: bool, asynchronous: bool) -> RESPONSE_TYPE:
-    """A response of the type that an answer would have had."""
+def not_found_response(
+    message: str, synthesizer: BaseSynthesizer, *, asynchronous: bool
+) -> RESPONSE_TYPE:
+    """A response of the type that the synthesizer's would have had."""
     metadata = {"not_found": True}
-    if not streaming:
+    if not is_streaming(synthesizer):
         return Response(message, metadata=metadata)
     if asynchronous:
         return AsyncStreamingResponse(_once(message), metadata=metadata)

@@ -3,13 +3,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint notebooks
+.PHONY: demo test test-lowest lint notebooks
 
 demo: $(READY)
 	$(BIN)/hybrid-rerank search examples/knowledge_base "Quem paga a multa de trânsito?"
 
 test: $(READY)
 	$(BIN)/pytest
+
+# Part of the tests, with each dependency at its declared lower bound. Needs Python 3.11 itself.
+test-lowest:
+	$(PYTHON) .ci/lowest.py install .cache/lowest
+	$(PYTHON) .ci/lowest.py test .cache/lowest
 
 lint: $(READY)
 	$(BIN)/ruff check .

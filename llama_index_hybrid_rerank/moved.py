@@ -10,6 +10,7 @@ _MOVED = {
     "evaluation.side_by_side": "evaluation.compare",
     "expansion": "rewriting",
     "expansion.base": "rewriting.base",
+    "expansion.cache": "rewriting.base",
     "expansion.rewriters": "rewriting.rewriters",
     "retrievers.fusion": "retrievers.hybrid",
     "stores.hybrid": "index.hybrid_store",

@@ -5,16 +5,16 @@ import inspect
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 from llama_index.core.bridge.pydantic import PrivateAttr
-from llama_index.core.callbacks import CallbackManager
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.schema import BaseNode, NodeWithScore, QueryBundle
 
+from llama_index_hybrid_rerank.compat.postprocessors import lost_in_pickling, unobserved_copy
 from llama_index_hybrid_rerank.errors import ConfigurationError, RerankError
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
-from llama_index_hybrid_rerank.postprocessors.redaction import secrets_hidden
+from llama_index_hybrid_rerank.postprocessors.redaction import savable_options, secrets_hidden
 from llama_index_hybrid_rerank.postprocessors.run import Run
 
 _MODEL_FIELDS = ("model", "model_name", "rerank_model_arn", "rerank_model_name")
@@ -28,7 +28,8 @@ class RerankAdapter(BaseRerank):
     down to 1/n. A passage that it leaves out stays out.
 
     Args:
-        postprocessor: The reranker to wrap. It is not changed, shown or serialised.
+        postprocessor: The reranker to wrap. It is not changed or shown, and `to_dict` holds
+            only its class and its plain options, never a key.
         top_n: How many passages to return. By default the wrapped reranker's.
 
     Example:
@@ -50,6 +51,43 @@ class RerankAdapter(BaseRerank):
         }
         super().__init__(**inherited | options)
         self._postprocessor = postprocessor
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        """The wrapped copy shares its connections or weights, which cannot be copied."""
+        memo = {} if memo is None else memo
+        memo.setdefault(id(self.postprocessor), copy.copy(self.postprocessor))
+        return super().__deepcopy__(memo)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if lost := lost_in_pickling(self.postprocessor):
+            raise ConfigurationError(
+                f"{type(self.postprocessor).__name__} cannot be pickled: it would lose "
+                f"{', '.join(lost)}. Build it in the process that uses it"
+            )
+        adapter = self.model_copy()
+        adapter._postprocessor = self.postprocessor.model_copy()  # pickling may alter it
+        return super(RerankAdapter, adapter).__getstate__()
+
+    def to_dict(self, **kwargs: Any) -> dict[str, Any]:
+        options, left_out = savable_options(self.postprocessor)
+        wrapped = {
+            "type": _path(type(self.postprocessor)),
+            "options": options,
+            "left_out": left_out,
+        }
+        return super().to_dict(**kwargs) | {"postprocessor": wrapped}
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any], **kwargs: Any) -> Self:
+        """The adapter that `to_dict` described.
+
+        The wrapped reranker's class must have been imported, and takes its key from the
+        environment. If it needs more, such as an LLM, give it again as `postprocessor=`.
+        """
+        options = data | kwargs
+        if not isinstance(options.get("postprocessor"), BaseNodePostprocessor):
+            options["postprocessor"] = _rebuilt(options.get("postprocessor"))
+        return super().from_dict(options)
 
     @property
     def postprocessor(self) -> BaseNodePostprocessor:
@@ -83,12 +121,9 @@ class RerankAdapter(BaseRerank):
 
         Its own would record a provider's error, and any key echoed in it, before it is masked.
         """
-        stand_in = self.postprocessor.model_copy(update={"callback_manager": CallbackManager()})
-        attributes = vars(stand_in)
-        if "top_n" in attributes:
-            attributes["top_n"] = count
-        for name in ("_postprocess_nodes", "_apostprocess_nodes"):
-            attributes[name] = inspect.unwrap(getattr(type(stand_in), name)).__get__(stand_in)
+        stand_in = unobserved_copy(self.postprocessor)
+        if "top_n" in vars(stand_in):
+            vars(stand_in)["top_n"] = count
         return stand_in
 
     def _scores(
@@ -106,6 +141,43 @@ class RerankAdapter(BaseRerank):
         if not _scores_explain_order(list(returned.values())):
             returned = {position: 1 - rank / len(hits) for rank, position in enumerate(returned)}
         return [returned.get(position) for position in range(len(hits))]
+
+
+def _rebuilt(saved: object) -> BaseNodePostprocessor:
+    """The wrapped reranker that `to_dict` described. The dict cannot have any code imported."""
+    match saved:
+        case {"type": str(path), "options": dict(options), "left_out": list(left_out)}:
+            kind = _imported_subclasses(BaseNodePostprocessor).get(path)
+        case _:
+            raise _not_rebuilt("the dict does not describe it")
+    if kind is None:
+        raise _not_rebuilt(f"{path} is not a postprocessor that this program has imported")
+    if left_out:
+        raise _not_rebuilt(f"the dict leaves out its {', '.join(map(str, left_out))}")
+    if "trust_remote_code" in {*options, *inspect.signature(kind).parameters}:
+        options = options | {"trust_remote_code": False}
+    try:
+        return kind.from_dict(options)
+    except Exception as error:
+        raise _not_rebuilt(f"{kind.__name__} raised {error!r}") from error
+
+
+def _not_rebuilt(reason: str) -> ConfigurationError:
+    return ConfigurationError(
+        f"RerankAdapter cannot rebuild the wrapped reranker: {reason}. "
+        "Give it with from_dict(data, postprocessor=...)"
+    )
+
+
+def _imported_subclasses(base: type) -> dict[str, type[BaseNodePostprocessor]]:
+    found: dict[str, type[BaseNodePostprocessor]] = {}
+    for kind in base.__subclasses__():
+        found |= {_path(kind): kind, **_imported_subclasses(kind)}
+    return found
+
+
+def _path(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
 
 
 def _copies(run: Run) -> tuple[list[NodeWithScore], QueryBundle]:

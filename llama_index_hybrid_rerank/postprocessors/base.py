@@ -8,14 +8,14 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from llama_index.core.bridge.pydantic import ConfigDict, Field, ValidationError
+from llama_index.core.bridge.pydantic import ConfigDict, Field
 from llama_index.core.callbacks import CBEventType, EventPayload
 from llama_index.core.instrumentation import get_dispatcher
 from llama_index.core.instrumentation.events.rerank import ReRankEndEvent, ReRankStartEvent
-from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.schema import BaseNode, NodeWithScore, QueryBundle
 
 from llama_index_hybrid_rerank import ranking
+from llama_index_hybrid_rerank.compat.postprocessors import PicklablePostprocessor
 from llama_index_hybrid_rerank.errors import InputError, RerankError
 from llama_index_hybrid_rerank.postprocessors.run import IncompleteScoresError, Run
 from llama_index_hybrid_rerank.results import Candidates
@@ -24,7 +24,7 @@ from llama_index_hybrid_rerank.support.concurrency import (
     call_with_timeout,
     in_thread,
 )
-from llama_index_hybrid_rerank.support.options import invalid_options
+from llama_index_hybrid_rerank.support.options import CheckedOptions
 from llama_index_hybrid_rerank.tracing.stage import stage
 
 dispatcher = get_dispatcher(__name__)
@@ -41,7 +41,7 @@ class _Reranking:
     result: Sequence[NodeWithScore] = ()
 
 
-class BaseRerank(BaseNodePostprocessor):
+class BaseRerank(CheckedOptions, PicklablePostprocessor):
     """A reranker. A subclass supplies `score`, and `ascore` if it has real async."""
 
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
@@ -68,12 +68,6 @@ class BaseRerank(BaseNodePostprocessor):
     on_error: Literal["raise", "degrade"] = Field(
         default="raise", description="'degrade' keeps the first stage's order after a failure."
     )
-
-    def __init__(self, **options: Any) -> None:
-        try:
-            super().__init__(**options)
-        except ValidationError as error:
-            raise invalid_options(type(self).__name__, error) from None
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)

@@ -73,7 +73,7 @@ class CrossEncoderRerank(BaseRerank):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process gets the options, and loads the model itself."""
-        return self.from_dict, (self.to_dict(),)
+        return self.from_dict, (self.to_dict(exclude_unset=True),)
 
     @classmethod
     def class_name(cls) -> str:

@@ -1,15 +1,15 @@
 """Swap small hits for the larger passages that they were cut from."""
 
 from collections.abc import Callable, Iterable, Iterator, Sized
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
-from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore, QueryBundle
 from llama_index.core.storage.docstore import BaseDocumentStore
 from llama_index.core.utils import get_tokenizer
 from llama_index.core.vector_stores import MetadataFilters
 from pydantic import ConfigDict, Field, PrivateAttr, ValidationError
 
+from llama_index_hybrid_rerank.compat.postprocessors import PicklablePostprocessor
 from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError
 from llama_index_hybrid_rerank.filters.meaning import (
     combine_filters,
@@ -20,11 +20,11 @@ from llama_index_hybrid_rerank.filters.meaning import (
 from llama_index_hybrid_rerank.parent_records import load_parent
 from llama_index_hybrid_rerank.results import Candidates, pin_count, rescored
 from llama_index_hybrid_rerank.support.concurrency import in_thread
-from llama_index_hybrid_rerank.support.options import invalid_options
+from llama_index_hybrid_rerank.support.options import CheckedOptions, invalid_options
 from llama_index_hybrid_rerank.tracing.stage import Stage, stage
 
 
-class ParentExpander(BaseNodePostprocessor):
+class ParentExpander(CheckedOptions, PicklablePostprocessor):
     """Replaces hits by their parents: each once, where its first child stood, with the best score.
 
     A hit without a parent passes through. Where a parent is over the budget or fails the filters,
@@ -56,13 +56,28 @@ class ParentExpander(BaseNodePostprocessor):
     on_error: Literal["raise", "degrade"] = "raise"
     # Evaluation reads past an engine's `top_n`; that many passages are chosen as ever, and lead.
     _returned: int | None = PrivateAttr(default=None)
+    _never_dropped: ClassVar[tuple[str, ...]] = ("docstore", "tokenizer")
 
     def __init__(self, *, filters: MetadataFilters | None = None, **options: Any) -> None:
-        options["filters"] = normalize_filters(filters)
-        try:
-            super().__init__(**options)
-        except ValidationError as error:
-            raise invalid_options(type(self).__name__, error) from None
+        super().__init__(filters=normalize_filters(filters), **options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Unpickled in another process, the default tokenizer would download its vocabulary.
+        without_default = self.model_copy()
+        if "tokenizer" not in self.model_fields_set:
+            del without_default.tokenizer
+        return super(ParentExpander, without_default).__getstate__()
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any], **kwargs: Any) -> Self:
+        """The expander that `to_dict` described. Give `docstore=` again, and any `tokenizer=`."""
+        options = data | kwargs
+        if isinstance(options.get("filters"), dict):
+            try:
+                options["filters"] = MetadataFilters.model_validate(options["filters"])
+            except ValidationError as error:
+                raise invalid_options(f"{cls.__name__}'s filters", error) from None
+        return super().from_dict(options)
 
     @classmethod
     def class_name(cls) -> str:

@@ -1,4 +1,4 @@
-"""Keep API keys out of error messages, and so out of logs and traces."""
+"""Keep API keys out of error messages, and so out of logs and traces, and out of saved options."""
 
 from __future__ import annotations
 
@@ -10,11 +10,18 @@ from typing import Any
 from urllib.parse import quote
 
 from llama_index.core.bridge.pydantic import SecretStr
+from llama_index.core.schema import BaseComponent
 
+from llama_index_hybrid_rerank.compat.postprocessors import attributes
 from llama_index_hybrid_rerank.errors import RerankError
 
 _SECRET_NAME = re.compile(
     r"(api|access|secret)[_-]?key(_id)?$|(secret|password|token|authorization)$", re.IGNORECASE
+)
+_MAYBE_SECRET_NAME = re.compile(
+    r"(?<!metadata_)(?<!date_)(?<!accessed_)key(?!word)|secret|passw|token(?!s|iz)|auth|credential"
+    r"|header|cookie",
+    re.IGNORECASE,
 )
 _CLIENT_NAME = re.compile(r"client|llm|session|header|signer|credential|kwargs|config")
 _URL_SECRET = re.compile(r"://[^/\s:@]*:([^/\s@]+)@|[?&][\w-]*(?:key|token|secret|sig)=([^&\s]+)")
@@ -26,6 +33,29 @@ _DEEPEST_CLIENT = 5
 def find_secrets(component: object) -> set[str]:
     """The credentials that a LlamaIndex component, or the SDK client inside it, holds."""
     return set(_secrets_under(component, _DEEPEST_CLIENT))
+
+
+def savable_options(component: BaseComponent) -> tuple[dict[str, Any], list[str]]:
+    """The options that are plain values and hold no secret, and the names of the other ones.
+
+    Credentials are in neither, since a component reads them from the environment too.
+    """
+    secrets = find_secrets(component)
+    options, left_out = {}, []
+    for name, value in component.to_dict().items():
+        items = value if isinstance(value, list) else [] if value == {} else [value]
+        texts = [item for item in items if isinstance(item, str) and item]
+        if name == "class_name" or (_SECRET_NAME.search(name) and not isinstance(value, int)):
+            continue
+        if (
+            not all(isinstance(item, str | int | float | None) for item in items)
+            or (texts and _MAYBE_SECRET_NAME.search(name))
+            or any(_URL_SECRET.search(text) or redact(text, secrets) != text for text in texts)
+        ):
+            left_out.append(name)
+        else:
+            options[name] = value
+    return options, left_out
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:
@@ -78,8 +108,6 @@ def _secrets_under(holder: object, depth: int) -> Iterator[str]:
             yield from _secrets_under(value, depth - 1)
 
 
-def _members(holder: Any) -> list[tuple[str, Any]]:
-    if not isinstance(holder, Mapping):
-        private = getattr(holder, "__pydantic_private__", None)
-        holder = {**getattr(holder, "__dict__", {}), **(private if type(private) is dict else {})}
-    return [(str(name), value) for name, value in holder.items()]
+def _members(holder: object) -> list[tuple[str, Any]]:
+    members = holder if isinstance(holder, Mapping) else attributes(holder)
+    return [(str(name), value) for name, value in members.items()]

@@ -1,10 +1,11 @@
 """What the rewriters share: one prompt, one LLM call and a cache."""
 
+import copy
 import hashlib
 import logging
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from llama_index.core.llms import LLM
 from llama_index.core.llms.utils import LLMType, resolve_llm
@@ -14,7 +15,8 @@ from llama_index.core.schema import QueryBundle
 from llama_index.core.settings import Settings
 
 from llama_index_hybrid_rerank.errors import ConfigurationError, InputError
-from llama_index_hybrid_rerank.rewriting.cache import RecentCache
+from llama_index_hybrid_rerank.support.cache import LRUCache
+from llama_index_hybrid_rerank.support.checks import checked_count
 from llama_index_hybrid_rerank.tracing.stage import Stage, stage
 
 logger = logging.getLogger("llama_index_hybrid_rerank")
@@ -22,6 +24,8 @@ logger = logging.getLogger("llama_index_hybrid_rerank")
 MAX_QUESTION_CHARS = 20_000
 # LlamaIndex's own prompts give the question each of these names.
 QUESTION_VARIABLES = ("query", "query_str", "context_str")
+
+RecentCache = LRUCache  # the name in pickles of release 0.1
 
 
 class Rewriter(PromptMixin):
@@ -44,11 +48,18 @@ class Rewriter(PromptMixin):
         prompt: str | BasePromptTemplate | None = None,
         cache_size: int = 1024,
     ) -> None:
-        if type(cache_size) is not int or cache_size < 0:
-            raise ConfigurationError(f"cache_size must be a whole number >= 0, not {cache_size!r}")
         self._llm = as_llm(llm)
         self.prompt = _checked_prompt(self.default_prompt if prompt is None else prompt)
-        self._cache: RecentCache[tuple[LLM, list[str]]] = RecentCache(cache_size)
+        self._cache: LRUCache[tuple[LLM, list[str]]] = LRUCache(
+            checked_count("cache_size", cache_size, minimum=0)
+        )
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """The copy's LLM shares its connections or weights, which cannot be copied."""
+        memo.setdefault(id(self._llm), copy.copy(self._llm))
+        duplicate = copy.copy(self)
+        vars(duplicate).update(copy.deepcopy(vars(self), memo))
+        return duplicate
 
     def rewrite(self, question: str, *, default_llm: LLM | None = None) -> list[QueryBundle]:
         """The queries to search besides the question itself."""

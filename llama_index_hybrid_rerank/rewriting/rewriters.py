@@ -1,26 +1,44 @@
 """Multi-Query, HyDE and Query2Doc."""
 
+import re
+from difflib import get_close_matches
+from functools import cache
 from typing import Any
 
 from llama_index.core.llms.utils import LLMType
 from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.schema import QueryBundle
 
-from llama_index_hybrid_rerank.errors import ConfigurationError
+from llama_index_hybrid_rerank.analysis import Analyzer
 from llama_index_hybrid_rerank.rewriting.base import Rewriter
-from llama_index_hybrid_rerank.rewriting.identifiers import (
-    with_identifiers_corrected,
-    with_identifiers_restored,
-)
-from llama_index_hybrid_rerank.rewriting.prompts import MULTI_QUERY_PROMPT, PASSAGE_PROMPT
 from llama_index_hybrid_rerank.rewriting.replies import (
     distinct,
     is_cut_repeat,
     parse_passage,
     parse_queries,
 )
+from llama_index_hybrid_rerank.support.checks import checked_count
 
 MAX_QUESTION_REPEATS = 5
+MAX_IDENTIFIERS = 16
+_LOOKALIKE = 0.7
+
+# Told to "rewrite" or "copy" anything, a small model tends to give the query back unchanged.
+MULTI_QUERY_PROMPT = (
+    "A user searched for: {query}\n"
+    "\n"
+    "Suggest {num_queries} other short search queries that would find the same information, each "
+    "with different words or synonyms. Use the same language as the user, and leave codes and "
+    "numbers unchanged. Reply only with the queries, one on each line."
+)
+
+PASSAGE_PROMPT = (
+    "A user searched for: {query}\n"
+    "\n"
+    "Write one paragraph of about 60 words from a document that explains this and gives the "
+    "answer. Use the same language as the user, and leave codes and numbers unchanged. Reply only "
+    "with the paragraph."
+)
 
 
 class MultiQuery(Rewriter):
@@ -48,13 +66,10 @@ class MultiQuery(Rewriter):
         prompt: str | BasePromptTemplate | None = None,
         cache_size: int = 1024,
     ) -> None:
-        if type(num_queries) is not int or num_queries < 2:
-            raise ConfigurationError(
-                f"num_queries counts the original question, so it must be a whole number of 2 or "
-                f"more, not {num_queries!r}"
-            )
         super().__init__(llm=llm, prompt=prompt, cache_size=cache_size)
-        self.num_queries = num_queries
+        self.num_queries = checked_count(
+            "num_queries, which counts the original question,", num_queries, minimum=2
+        )
 
     def _variables(self, question: str) -> dict[str, Any]:
         return {**super()._variables(question), "num_queries": self.num_queries - 1}
@@ -63,7 +78,7 @@ class MultiQuery(Rewriter):
         queries = distinct(parse_queries(reply, prompt=prompt), known=[question])
         if queries and is_cut_repeat(queries[-1], [question, *queries[:-1]]):
             queries.pop()
-        intact = (with_identifiers_restored(query, question) for query in queries)
+        intact = (_with_identifiers_restored(query, question) for query in queries)
         return distinct(intact, known=[question])[: self.num_queries - 1]
 
     def _query(self, text: str, question: str) -> QueryBundle:
@@ -74,7 +89,7 @@ class _PassageRewriter(Rewriter):
     default_prompt = PASSAGE_PROMPT
 
     def _parse(self, reply: str, question: str, prompt: str) -> list[str]:
-        passage = with_identifiers_corrected(parse_passage(reply, prompt=prompt), question)
+        passage = _with_identifiers_corrected(parse_passage(reply, prompt=prompt), question)
         return distinct([passage], known=[question])
 
 
@@ -122,3 +137,45 @@ class Query2Doc(_PassageRewriter):
         return QueryBundle(
             "\n".join([*[question] * repeats, text]), custom_embedding_strs=[f"{question}\n{text}"]
         )
+
+
+def _with_identifiers_corrected(text: str, question: str) -> str:
+    """`text`, with each miscopied identifier of the question put right.
+
+    An LLM that turns CVE-2024-1234 into CVE-2024-1243 would have us search for another flaw.
+    """
+    wanted = _identifiers(question)
+    for term, spelling in _missing(text, wanted).items():
+        others = {t: written for t, written in _identifiers(text).items() if t not in wanted}
+        for other in get_close_matches(term, others, n=1, cutoff=_LOOKALIKE):
+            text = spelling.join(re.split(rf"(?<!\w){re.escape(others[other])}(?!\w)", text))
+    return text
+
+
+def _with_identifiers_restored(text: str, question: str) -> str:
+    """`text` corrected, and followed by the question's identifiers that it left out."""
+    text = _with_identifiers_corrected(text, question)
+    return " ".join([text, *_missing(text, _identifiers(question)).values()])
+
+
+def _missing(text: str, wanted: dict[str, str]) -> dict[str, str]:
+    held = set(_analyzer()(text)) if wanted else set()
+    return {term: spelling for term, spelling in wanted.items() if term not in held}
+
+
+def _identifiers(text: str) -> dict[str, str]:
+    """Each identifier's term and its spelling in the text, less those inside a longer one."""
+    terms = set(_analyzer().identifiers(text)[:MAX_IDENTIFIERS])
+    spans = [(start, -end, term) for term, start, end in _analyzer().spans(text) if term in terms]
+    found: dict[str, str] = {}
+    reached = 0
+    for start, negated_end, term in sorted(spans):
+        if -negated_end > reached:
+            reached = -negated_end
+            found.setdefault(term, text[start:reached])
+    return found
+
+
+@cache
+def _analyzer() -> Analyzer:
+    return Analyzer()

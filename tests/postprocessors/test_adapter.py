@@ -1,6 +1,8 @@
 from typing import Any
 
 import pytest
+from llama_index.core import Settings
+from llama_index.core.callbacks import CallbackManager, LlamaDebugHandler
 from llama_index.core.postprocessor import LLMRerank, SimilarityPostprocessor
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
 
@@ -77,6 +79,18 @@ def test_an_official_rerankers_key_shows_nowhere(official, rerank, caplog):
         assert ids(rerank(RerankAdapter(wrapped, on_error="degrade"), hits("a"))) == ["a"]
     seen = [everything_shown(RerankAdapter(wrapped)), whole_story(raised.value), t.to_json()]
     assert "0123456" not in f"{seen} {events} {caplog.text} {vars(RerankAdapter(wrapped))}"
+
+
+def test_an_official_rerankers_key_reaches_no_global_callback(official, rerank, monkeypatch):
+    wrapped, server = official
+    handler = LlamaDebugHandler(print_trace_on_end=False)
+    monkeypatch.setattr(Settings, "callback_manager", CallbackManager([handler]))
+    server.script = [Reply(403, {"message": f"bad key {KEY}"})]
+    with pytest.raises(RerankError):
+        rerank(RerankAdapter(wrapped, callback_manager=Settings.callback_manager), hits("a"))
+    errors = [str(event.payload.get("exception", "")) for event in handler.get_events()]
+    assert "bad key ***" in str(errors)
+    assert "0123456" not in str(errors)
 
 
 def test_an_error_without_a_key_passes_as_it_is(rerank):

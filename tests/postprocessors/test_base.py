@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from llama_index.core.callbacks import CallbackManager, CBEventType, EventPayload, LlamaDebugHandler
 
-from llama_index_hybrid_rerank import trace
+from llama_index_hybrid_rerank import DiversityFilter, ParentExpander, trace
 from llama_index_hybrid_rerank.errors import (
     ConfigurationError,
     InputError,
@@ -193,3 +193,11 @@ async def test_nothing_new_starts_after_a_failure():
         await await_each(lambda n: asyncio.to_thread(fail_first, n), range(100), 2)
     await asyncio.sleep(0.1)
     assert len(started) < 40
+
+
+@pytest.mark.parametrize("kind", [TableRerank, DiversityFilter, ParentExpander])
+def test_a_mistaken_option_is_told_its_near_name_or_none(kind):
+    with pytest.raises(ConfigurationError, match=r"topn: unknown option \(use top_n\)"):
+        kind(topn=3)
+    with pytest.raises(ConfigurationError, match=r"embed_modle: unknown option$"):
+        kind(embed_modle=3)

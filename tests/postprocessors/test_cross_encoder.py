@@ -167,6 +167,11 @@ def test_a_copy_works_and_so_does_its_original(english, clone):
 
 
 @pytest.mark.models
+def test_a_pickle_keeps_which_options_were_given(english):
+    assert pickle.loads(pickle.dumps(english)).model_fields_set == {"cache_size"}
+
+
+@pytest.mark.models
 def test_a_warm_start_needs_neither_torch_nor_the_network(english):
     script = """
 import sys

@@ -1,3 +1,5 @@
+import cProfile
+import pstats
 import random
 import unicodedata
 
@@ -6,7 +8,6 @@ from llama_index.core.schema import ImageNode
 
 from llama_index_hybrid_rerank import DiversityFilter, trace
 from llama_index_hybrid_rerank.errors import ConfigurationError
-from llama_index_hybrid_rerank.postprocessors.near_copies import SeenPassages
 from llama_index_hybrid_rerank.results import PinnedNode
 from tests.helpers import hits, ids, node
 
@@ -235,13 +236,19 @@ def test_the_index_finds_what_comparing_all_pairs_finds():
     assert kept(*texts) == expected
 
 
-def test_distinct_passages_are_not_compared_pair_by_pair(monkeypatch):
-    comparisons = []
-    monkeypatch.setattr(SeenPassages, "_repeats", lambda *passages: comparisons.append(passages))
+def test_distinct_passages_are_not_compared_pair_by_pair():
     rng = random.Random(0)
     vocabulary = ["".join(rng.choices("bcdfg", k=6)) for _ in range(300)]
-    assert len(kept(*(" ".join(rng.choices(vocabulary, k=40)) for _ in range(500)))) == 500
-    assert len(comparisons) < 500
+
+    def calls_for(count):
+        texts = [" ".join(rng.choices(vocabulary, k=40)) for _ in range(count)]
+        given = hits(*texts)
+        with cProfile.Profile() as profile:
+            assert len(DiversityFilter().postprocess_nodes(given)) == count
+        return pstats.Stats(profile).total_calls
+
+    calls_for(1)
+    assert calls_for(800) < 9 * calls_for(100)
 
 
 def test_the_trace_shows_the_stage():

@@ -48,8 +48,8 @@ class Post:
 
     def arguments(self) -> dict[str, Any]:
         left = self.run.seconds_left()
-        patience = None if self.run.timeout is None else left
-        timeout = httpx.Timeout(patience, connect=min(left, _CONNECT_SECONDS))
+        read_timeout = None if self.run.timeout is None else left
+        timeout = httpx.Timeout(read_timeout, connect=min(left, _CONNECT_SECONDS))
         return {"content": self.content, "headers": self.headers, "timeout": timeout}
 
     @contextmanager

@@ -1,5 +1,6 @@
 """What the LLM rerankers share: calling any kind of LLM, and counting its bad replies."""
 
+import copy
 import json
 import logging
 import threading
@@ -8,7 +9,7 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 from llama_index.core import Settings
 from llama_index.core.llms import LLM, ChatResponse
@@ -65,11 +66,19 @@ class BaseLLMRerank(BaseRerank):
     metadata_keys: list[str] | None = None
 
     _reply_schema: ClassVar[type[BaseModel]]
+    _never_dropped: ClassVar[tuple[str, ...]] = ("llm",)
     # Mutable, so that the copy an engine makes counts on the original too.
     _counts: Counter[str] = PrivateAttr(default_factory=Counter)
 
     def __init__(self, *, llm: LLM | None = None, **options: Any) -> None:
-        super().__init__(llm=Settings.llm if llm is None else llm, **options)
+        options["llm"] = Settings.llm if llm is None else llm
+        super().__init__(**options)
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        """The copy's LLM shares its connections or weights, which cannot be copied."""
+        memo = {} if memo is None else memo
+        memo.setdefault(id(self.llm), copy.copy(self.llm))
+        return super().__deepcopy__(memo)
 
     @property
     def model_name(self) -> str:
@@ -145,7 +154,7 @@ class BaseLLMRerank(BaseRerank):
     def _tool_call(self, prompt: str) -> dict[str, Any]:
         # Not `structured_predict`: there, one bad grade would void the whole batch.
         schema = self._reply_schema
-        about = ToolMetadata(schema.__doc__ or "", schema.__name__, schema)
+        about = ToolMetadata(schema.__doc__ or "", schema.model_config["title"], schema)
         tool = FunctionTool(fn=schema, metadata=about)
         return {"tools": [tool], "user_msg": prompt, "tool_required": True}
 

@@ -40,7 +40,7 @@ class LLMListRerank(BaseLLMRerank):
 
     window_size: int = Field(default=20, ge=2)
 
-    _reply_schema: ClassVar[type[BaseModel]] = prompts.Ranking
+    _reply_schema: ClassVar[type[BaseModel]] = prompts.RankingReply
 
     @classmethod
     def class_name(cls) -> str:

@@ -39,13 +39,13 @@ class Grade(BaseModel):
     grade: int = Field(description="3 answers, 2 helps, 1 only on topic, 0 useless.")
 
 
-class Grades(BaseModel):
+class GradesReply(BaseModel, title="Grades"):
     """Report one grade for each passage."""
 
     grades: list[Grade]
 
 
-class Ranking(BaseModel):
+class RankingReply(BaseModel, title="Ranking"):
     """Report the ids of all the passages, best first."""
 
     ranking: list[int]

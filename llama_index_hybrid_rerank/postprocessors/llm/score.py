@@ -40,7 +40,7 @@ class LLMScoreRerank(BaseLLMRerank):
     choice_batch_size: int = Field(default=5, ge=1)
     num_workers: int = Field(default=4, ge=1)
 
-    _reply_schema: ClassVar[type[BaseModel]] = prompts.Grades
+    _reply_schema: ClassVar[type[BaseModel]] = prompts.GradesReply
 
     @classmethod
     def class_name(cls) -> str:

@@ -169,9 +169,10 @@ def _not_rebuilt(reason: str) -> ConfigurationError:
     )
 
 
-def _imported_subclasses(base: type) -> dict[str, type[BaseNodePostprocessor]]:
+def _imported_subclasses(base: type[object]) -> dict[str, type[BaseNodePostprocessor]]:
     found: dict[str, type[BaseNodePostprocessor]] = {}
-    for kind in base.__subclasses__():
+    kinds: list[Any] = base.__subclasses__()
+    for kind in kinds:
         found |= {_path(kind): kind, **_imported_subclasses(kind)}
     return found
 

@@ -142,7 +142,9 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
                 running = _running.set(job)
                 try:
                     yield job
-                    scores = dict(zip(read, checked(job.scores, len(read), self), strict=True))
+                    scores = dict(
+                        zip(read, checked_scores(job.scores, len(read), self), strict=True)
+                    )
                     order = ranking.reranked(given.entries, scores, self, given.text)
                 except Exception as error:
                     if self.on_error == "raise":
@@ -197,7 +199,9 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
         return ranking.reranked(given.entries, filled, self, given.text), scores
 
 
-def checked(scores: Sequence[float | None], count: int, reranker: BaseRerank) -> list[float | None]:
+def checked_scores(
+    scores: Sequence[float | None], count: int, reranker: BaseRerank
+) -> list[float | None]:
     """A reranker's scores for `count` nodes as plain floats, if they can be ranked by."""
     if len(scores) != count:
         raise RerankError(f"{reranker.model_name} gave {len(scores)} scores for {count} nodes")

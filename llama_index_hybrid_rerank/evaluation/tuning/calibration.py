@@ -21,7 +21,7 @@ from llama_index_hybrid_rerank.evaluation.runner import asking, progress
 from llama_index_hybrid_rerank.evaluation.tuning.recording import refuse_degraded
 from llama_index_hybrid_rerank.pipeline import HybridQueryEngine
 from llama_index_hybrid_rerank.pipeline.options import reading_of
-from llama_index_hybrid_rerank.postprocessors.base import BaseRerank, checked
+from llama_index_hybrid_rerank.postprocessors.base import BaseRerank, checked_scores
 from llama_index_hybrid_rerank.results import Candidates
 from llama_index_hybrid_rerank.support.files import StrPath
 from llama_index_hybrid_rerank.tracing.stage import stage
@@ -170,7 +170,9 @@ def _score(
         nodes = [hits[at].node for at in Candidates(hits).pool(reranker.passages_read)]
         refuse_degraded(query.failures)
         scores = (
-            checked(reranker.score(question.text, nodes), len(nodes), reranker) if nodes else []
+            checked_scores(reranker.score(question.text, nodes), len(nodes), reranker)
+            if nodes
+            else []
         )
     pairs = [(node, score) for node, score in zip(nodes, scores, strict=True) if score is not None]
     right = [score for node, score in pairs if judge.matches(question, judge.chunk(node))]

@@ -13,7 +13,7 @@ from llama_index_hybrid_rerank.evaluation.questions import Question
 from llama_index_hybrid_rerank.evaluation.runner import asking
 from llama_index_hybrid_rerank.evaluation.tuning.grid import Fusion
 from llama_index_hybrid_rerank.pipeline import HybridQueryEngine
-from llama_index_hybrid_rerank.postprocessors.base import BaseRerank, checked
+from llama_index_hybrid_rerank.postprocessors.base import BaseRerank, checked_scores
 from llama_index_hybrid_rerank.results import pin_count, scored_hit, text_of
 from llama_index_hybrid_rerank.retrievers.hybrid import HybridFusionRetriever
 
@@ -62,7 +62,7 @@ class Recording:
             started = perf_counter()
             with asking(self.question):
                 scores = reranker.score(self.question.text, [self.nodes[key] for key in missing])
-                scores = checked(scores, len(missing), reranker)
+                scores = checked_scores(scores, len(missing), reranker)
             self.model_seconds += perf_counter() - started
             self.scores.update(zip(missing, scores, strict=True))
 

@@ -7,6 +7,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 _MOVED = {
+    "chunking.late_embedding": "chunking.late",
     "evaluation.side_by_side": "evaluation.compare",
     "expansion": "rewriting",
     "expansion.base": "rewriting.base",

@@ -10,7 +10,7 @@ from llama_index.core.node_parser import NodeParser
 from llama_index.core.node_parser.node_utils import default_id_func
 from llama_index.core.schema import BaseNode, Document, ImageDocument, ImageNode, TextNode
 from llama_index.core.utils import get_tokenizer, get_tqdm_iterable
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from llama_index_hybrid_rerank.analysis import resolve_language
 from llama_index_hybrid_rerank.chunking.cutter import Text, Tokenizer
@@ -24,14 +24,14 @@ from llama_index_hybrid_rerank.chunking.outline import HeaderPath, Section, find
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.inference.model_tokenizer import ModelTokenizer
 from llama_index_hybrid_rerank.support.concurrency import in_thread
-from llama_index_hybrid_rerank.support.options import invalid_options
+from llama_index_hybrid_rerank.support.options import CheckedOptions
 
 Limit = Callable[[HeaderPath], int]  # the tokens of text that a chunk under this path may hold
 
 _TOKENIZER_PROBE = "Art. 5º A rescisão do XR-7000 custa R$ 1.500,00.\n\nTokenizers differ: 混合检索"
 
 
-class Chunker(NodeParser):
+class Chunker(CheckedOptions, NodeParser):
     """A node parser whose chunks are exact slices of their document, with stable ids.
 
     Args:
@@ -49,12 +49,6 @@ class Chunker(NodeParser):
     language: str = "en"
     tokenizer: Tokenizer = Field(default_factory=get_tokenizer, exclude=True, repr=False)
     count_metadata: bool = False
-
-    def __init__(self, **options: Any) -> None:
-        try:
-            super().__init__(**options)
-        except ValidationError as error:
-            raise invalid_options(type(self).__name__, error) from None
 
     @field_validator("language")
     @classmethod
@@ -142,7 +136,7 @@ class Chunker(NodeParser):
 
     @classmethod
     def from_dict(cls, data: dict[str, Any], **kwargs: Any) -> Self:
-        """Undo `to_dict`. Pass again what it cannot hold: a tokenizer, a model or a docstore."""
+        """Undo `to_dict`. Pass again what it cannot hold, such as a tokenizer or a docstore."""
         options = {key: data[key] for key in data.keys() - {"tokenizer", "never_cached"}}
         if options.get("id_func") == {"id_func_name": "default_id_func", "title": "id_func"}:
             del options["id_func"]

@@ -1,20 +1,85 @@
-"""Chunks whose vectors are computed with the rest of the document in view."""
+"""Chunks whose vectors are computed with the rest of the document in view, and their model."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 from llama_index.core.embeddings import BaseEmbedding
-from llama_index.core.schema import TextNode
-from pydantic import Field
+from llama_index.core.schema import BaseNode, TextNode
+from pydantic import BaseModel, Field
 
 from llama_index_hybrid_rerank.analysis import resolve_language
-from llama_index_hybrid_rerank.chunking.late_embedding import LateEmbedding
-from llama_index_hybrid_rerank.chunking.model_limits import sentence_transformer_of
 from llama_index_hybrid_rerank.chunking.nodes import ChunkSpan
 from llama_index_hybrid_rerank.chunking.recursive import RecursiveChunker
+from llama_index_hybrid_rerank.compat.huggingface import wrapped_sentence_transformer
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.inference.source import default_embedding
 from llama_index_hybrid_rerank.inference.token_vectors import TokenEncoder
+from llama_index_hybrid_rerank.support.concurrency import in_thread
+
+
+class LateEmbedding(BaseEmbedding):
+    """Embeds questions into the space of a `LateChunker`'s vectors.
+
+    As a step of an `IngestionPipeline` it keeps the vectors that nodes already have, where any
+    other embedding model would replace them.
+    """
+
+    encoder: TokenEncoder = Field(exclude=True, repr=False)
+
+    @classmethod
+    def class_name(cls) -> str:
+        return "LateEmbedding"
+
+    def __call__(self, nodes: Sequence[BaseNode], **kwargs: Any) -> Sequence[BaseNode]:
+        super().__call__([node for node in nodes if node.embedding is None], **kwargs)
+        return nodes
+
+    async def acall(self, nodes: Sequence[BaseNode], **kwargs: Any) -> Sequence[BaseNode]:
+        return await in_thread(lambda: self(nodes, **kwargs))
+
+    def to_dict(self, **kwargs: Any) -> dict[str, Any]:
+        """Everything that decides the vectors; `IngestionPipeline` keys its cache on it."""
+        encoder = self.encoder
+        data = super().to_dict(**kwargs) | {
+            "text_instruction": encoder.text_prompt,
+            "normalize": encoder.normalize,
+            "max_length": encoder.model.max_seq_length,
+        }
+        if encoder.query_prompt or encoder.text_prompt:
+            data["query_instruction"] = encoder.query_prompt
+        return data
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any], **kwargs: Any) -> Self:
+        """Undo `to_dict`, loading the model by its name. Code that ships with it is never run."""
+        options = data | kwargs
+        text_prompt = options.pop("text_instruction", None)
+        encoder = TokenEncoder.load(
+            options["model_name"],
+            query_prompt=options.pop("query_instruction", "" if text_prompt == "" else None),
+            text_prompt=text_prompt,
+        )
+        encoder.normalize = options.pop("normalize", False)
+        encoder.model.max_seq_length = options.pop("max_length", encoder.model.max_seq_length)
+        return super().from_dict(options, encoder=encoder)
+
+    def _get_query_embedding(self, query: str) -> list[float]:
+        return self.encoder.embed([query], self.encoder.query_prompt)[0]
+
+    async def _aget_query_embedding(self, query: str) -> list[float]:
+        return await in_thread(self._get_query_embedding, query)
+
+    def _get_text_embedding(self, text: str) -> list[float]:
+        return self._get_text_embeddings([text])[0]
+
+    def _get_text_embeddings(self, texts: list[str]) -> list[list[float]]:
+        return self.encoder.embed(texts, self.encoder.text_prompt)
+
+    async def _aget_text_embeddings(self, texts: list[str]) -> list[list[float]]:
+        return await in_thread(self._get_text_embeddings, texts)
+
+    def __getstate__(self) -> dict[Any, Any]:
+        return BaseModel.__getstate__(self)  # LlamaIndex's would serialise the weights twice
 
 
 class LateChunker(RecursiveChunker):
@@ -80,11 +145,18 @@ class LateChunker(RecursiveChunker):
     def to_dict(self, **kwargs: Any) -> dict[str, Any]:
         return super().to_dict(**kwargs) | {"embed_model": self.embed_model.to_dict()}
 
+    @classmethod
+    def from_dict(cls, data: dict[str, Any], **kwargs: Any) -> Self:
+        """Undo `to_dict`. The model is loaded by its name, unless you pass ``embed_model``."""
+        if isinstance(saved := (data | kwargs).get("embed_model"), dict):
+            kwargs["embed_model"] = LateEmbedding.from_dict(saved)
+        return super().from_dict(data, **kwargs)
+
 
 def _as_late(embed_model: BaseEmbedding) -> LateEmbedding:
     if isinstance(embed_model, LateEmbedding):
         return embed_model
-    model = sentence_transformer_of(embed_model)
+    model = wrapped_sentence_transformer(embed_model)
     if model is None:
         raise ConfigurationError(
             f"LateChunker needs token vectors, which {type(embed_model).__name__} does not give. "

@@ -8,7 +8,8 @@ from weakref import WeakKeyDictionary
 from llama_index.core.embeddings import BaseEmbedding
 from llama_index.core.schema import BaseNode, MetadataMode
 
-from llama_index_hybrid_rerank.chunking.late_embedding import LateEmbedding
+from llama_index_hybrid_rerank.chunking.late import LateEmbedding
+from llama_index_hybrid_rerank.compat.huggingface import wrapped_sentence_transformer
 from llama_index_hybrid_rerank.inference.model_tokenizer import ModelTokenizer
 
 _tokenizers: WeakKeyDictionary[Any, ModelTokenizer] = WeakKeyDictionary()
@@ -21,19 +22,12 @@ class ReadingLimit(NamedTuple):
     tokens: int
 
 
-def sentence_transformer_of(embed_model: object) -> Any | None:
-    """The local model inside a ``HuggingFaceEmbedding``, which has no public way to it."""
-    if isinstance(embed_model, LateEmbedding):
-        return embed_model.encoder.model
-    inner = getattr(embed_model, "_model", None)
-    if isinstance(inner, BaseEmbedding):
-        return sentence_transformer_of(inner)
-    return inner if hasattr(inner, "max_seq_length") else None
-
-
 def reading_limit(embed_model: BaseEmbedding) -> ReadingLimit | None:
     """The model's limit, or None when it does not tell, as hosted models do not."""
-    model = sentence_transformer_of(embed_model)
+    if isinstance(embed_model, LateEmbedding):
+        model: Any = embed_model.encoder.model
+    else:
+        model = wrapped_sentence_transformer(embed_model)
     if model is None or not hasattr(model.tokenizer, "backend_tokenizer"):
         return None
     tokenizer = _tokenizers.setdefault(model, ModelTokenizer(model.tokenizer))

@@ -10,6 +10,8 @@ from pydantic import Field, PrivateAttr, model_validator
 
 from llama_index_hybrid_rerank.chunking.base import Chunker, Limit
 from llama_index_hybrid_rerank.chunking.cutter import Cutter, Text
+from llama_index_hybrid_rerank.chunking.fixed import FixedChunker
+from llama_index_hybrid_rerank.chunking.late import LateChunker
 from llama_index_hybrid_rerank.chunking.nodes import (
     ChunkIds,
     ChunkSpan,
@@ -20,10 +22,17 @@ from llama_index_hybrid_rerank.chunking.nodes import (
 )
 from llama_index_hybrid_rerank.chunking.outline import Section, find_sections
 from llama_index_hybrid_rerank.chunking.recursive import RecursiveChunker
+from llama_index_hybrid_rerank.chunking.semantic import SemanticChunker
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.parent_records import delete_parents, save_parents
 
 _SHARED_OPTIONS = ("chunk_size", "language", "tokenizer", "count_metadata")
+_CHILD_CHUNKERS: tuple[type[Chunker], ...] = (
+    FixedChunker,
+    LateChunker,
+    RecursiveChunker,
+    SemanticChunker,
+)
 
 
 class ParentChildChunker(Chunker):
@@ -103,7 +112,20 @@ class ParentChildChunker(Chunker):
 
     def to_dict(self, **kwargs: Any) -> dict[str, Any]:
         """The options, and a value new each time: a cached result would store no parents."""
-        return super().to_dict(**kwargs) | {"never_cached": uuid.uuid4().hex}
+        child = {"child_chunker": self.child_chunker.to_dict()} if self.child_chunker else {}
+        return super().to_dict(**kwargs) | child | {"never_cached": uuid.uuid4().hex}
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any], **kwargs: Any) -> Self:
+        """Undo `to_dict`, given a ``docstore``. ``tokenizer`` and ``embed_model`` go to a child."""
+        if isinstance(saved := (data | kwargs).get("child_chunker"), dict):
+            name = saved.get("class_name")
+            kind = next((one for one in _CHILD_CHUNKERS if one.class_name() == name), None)
+            if kind is None:
+                raise ConfigurationError(f"It was saved with a {name}; pass it as child_chunker=.")
+            given = {key: kwargs.pop(key) for key in ("tokenizer", "embed_model") if key in kwargs}
+            kwargs["child_chunker"] = kind.from_dict(saved, **given)
+        return super().from_dict(data, **kwargs)
 
     def __getstate__(self) -> dict[Any, Any]:
         if isinstance(self.docstore, SimpleDocumentStore):

@@ -2,11 +2,13 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, Self
 
 import numpy as np
 from llama_index.core import Settings
 from llama_index.core.embeddings import BaseEmbedding
+from llama_index.core.embeddings.loading import load_embed_model
 from numpy.typing import NDArray
 from pydantic import Field, SerializeAsAny
 
@@ -14,6 +16,7 @@ from llama_index_hybrid_rerank.chunking.base import Chunker, Limit
 from llama_index_hybrid_rerank.chunking.cutter import Boundary, Cutter, Text
 from llama_index_hybrid_rerank.chunking.nodes import ChunkSpan
 from llama_index_hybrid_rerank.chunking.outline import Section
+from llama_index_hybrid_rerank.errors import ConfigurationError
 
 Floats = NDArray[np.floating[Any]]
 
@@ -41,6 +44,13 @@ class SemanticChunker(Chunker):
 
     embed_model: SerializeAsAny[BaseEmbedding] = Field(default_factory=lambda: Settings.embed_model)
     breakpoint_deviations: float = Field(default=1.0, ge=0, allow_inf_nan=False)
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any], **kwargs: Any) -> Self:
+        """Undo `to_dict`. Pass ``embed_model``, unless `Settings` has it or LlamaIndex loads it."""
+        if isinstance(saved := (data | kwargs).get("embed_model"), dict):
+            kwargs["embed_model"] = _saved_embed_model(saved)
+        return super().from_dict(data, **kwargs)
 
     def split(self, text: Text, sections: Sequence[Section], limit: Limit) -> Iterator[ChunkSpan]:
         sentences = [list(_sentences(text, section, limit(section.path))) for section in sections]
@@ -71,6 +81,19 @@ class SemanticChunker(Chunker):
             return np.inf
         rise = max(self.breakpoint_deviations * float(distances.std()), _LEAST_RISE)
         return float(distances.mean()) + rise + 1e-6
+
+
+def _saved_embed_model(saved: dict[str, Any]) -> BaseEmbedding:
+    with suppress(ImportError, ValueError):  # none is set, and the default, OpenAI's, cannot load
+        if Settings.embed_model.model_dump() == saved:
+            return Settings.embed_model
+    try:
+        return load_embed_model(saved)
+    except ValueError as error:
+        raise ConfigurationError(
+            f"SemanticChunker was saved with an embedding model ({saved.get('class_name')}) that "
+            "LlamaIndex cannot load from a dict; pass it as embed_model=."
+        ) from error
 
 
 def _sentences(text: Text, section: Section, limit: int) -> Iterator[tuple[int, int]]:

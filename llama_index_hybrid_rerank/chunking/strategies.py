@@ -34,10 +34,7 @@ def make_chunker(
     By default a chunk and its metadata fill what the model reads, up to 512 tokens, or 128 for
     a child. ``docstore`` receives the parents of "parent-child" and is otherwise unused.
     """
-    if name not in STRATEGIES:
-        raise ConfigurationError(
-            f"Unknown chunking strategy {name!r}; choose one of {', '.join(STRATEGIES)}."
-        )
+    check_strategy(name)
     limit = reading_limit(embed_model)
     largest = _LARGEST_DEFAULT_CHILD if name == "parent-child" else _LARGEST_DEFAULT_CHUNK
     size = min(limit.tokens, largest) if limit else largest
@@ -60,6 +57,11 @@ def make_chunker(
             if docstore is None:
                 raise ConfigurationError('The strategy "parent-child" needs a docstore.')
             return ParentChildChunker(docstore=docstore, **options)
+
+
+def check_strategy(name: str) -> None:
+    if name not in STRATEGIES:
+        raise ConfigurationError(f"Unknown chunker {name!r}. Use one of {', '.join(STRATEGIES)}.")
 
 
 def index_embed_model(chunker: Chunker, embed_model: BaseEmbedding) -> BaseEmbedding:

@@ -3,12 +3,22 @@
 import json
 import math
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from llama_index_hybrid_rerank.cli import evaluate_options as shared
+from llama_index_hybrid_rerank.cli.exit_codes import REGRESSION, exit_codes
+from llama_index_hybrid_rerank.cli.options import (
+    CHUNKERS,
+    Folder,
+    Golden,
+    Options,
+    Sample,
+    check_output,
+    with_options,
+)
 from llama_index_hybrid_rerank.cli.terminal import say, stderr, stdout
 from llama_index_hybrid_rerank.errors import ConfigurationError
 
@@ -18,9 +28,12 @@ if TYPE_CHECKING:
 _GATE = "The gate"
 
 
+@with_options()
+@exit_codes(tell_crashes_apart=True)
 def eval_command(
-    folder: shared.Folder,
-    golden: shared.Golden = None,
+    options: Options,
+    folder: Folder,
+    golden: Golden = None,
     metric: Annotated[
         list[str] | None,
         typer.Option(help="Repeat for several.", show_default="ndcg@10, recall@20, mrr@10"),
@@ -30,19 +43,13 @@ def eval_command(
         typer.Option("--output", "-o", help="Write .html, .json, .csv or .xlsx. Can be repeated."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
-    sample: shared.Sample = None,
-    language: shared.Language = None,
+    sample: Sample = None,
     chunker: Annotated[
         list[str] | None,
         typer.Option(
-            help=f"{shared.CHUNKERS}. Repeat it to compare strategies.", show_default="recursive"
+            help=f"{CHUNKERS}. Repeat it to compare strategies.", show_default="recursive"
         ),
     ] = None,
-    chunk_size: shared.ChunkSize = None,
-    embed_model: shared.EmbedModel = None,
-    reranker: shared.Reranker = None,
-    no_rerank: shared.NoRerank = False,
-    config: shared.Config = None,
     floor: Annotated[
         list[str] | None,
         typer.Option(help="Fail under this mean, as in ndcg@10=0.8.", rich_help_panel=_GATE),
@@ -63,54 +70,45 @@ def eval_command(
 
     Exit codes: 0 fine, 1 a regression in the table's last row, 2 bad input, 3 a crash.
     """
-    with shared.exit_codes():
-        floors = _read_floors(floor or [])
-        if tolerance is not None and baseline is None:
-            raise ConfigurationError("--tolerance has no effect without --baseline.")
+    floors = _read_floors(floor or [])
+    if tolerance is not None and baseline is None:
+        raise ConfigurationError("--tolerance has no effect without --baseline.")
 
-        from llama_index_hybrid_rerank.cli.evaluate_inputs import open_collection, read_golden
-        from llama_index_hybrid_rerank.evaluation import GoldenSetWarning, compare
-        from llama_index_hybrid_rerank.evaluation.comparison import REPORT_SUFFIXES
-        from llama_index_hybrid_rerank.evaluation.engines import uncut
-        from llama_index_hybrid_rerank.evaluation.gate import Baseline
-        from llama_index_hybrid_rerank.evaluation.metrics import DEFAULT_METRICS
-        from llama_index_hybrid_rerank.evaluation.runner import checked_metrics
+    from llama_index_hybrid_rerank.cli.inputs import open_collection, read_golden
+    from llama_index_hybrid_rerank.evaluation import GoldenSetWarning, compare
+    from llama_index_hybrid_rerank.evaluation.comparison import REPORT_SUFFIXES
+    from llama_index_hybrid_rerank.evaluation.engines import uncut
+    from llama_index_hybrid_rerank.evaluation.gate import Baseline
+    from llama_index_hybrid_rerank.evaluation.metrics import DEFAULT_METRICS
+    from llama_index_hybrid_rerank.evaluation.runner import checked_metrics
 
-        for path in output or []:
-            shared.check_output(path, REPORT_SUFFIXES, [golden, config, baseline])
-        if save_baseline:
-            shared.check_output(save_baseline, [".json"], [golden, config])
-        questions = read_golden(folder, golden, sample)
-        gated = [*floors, *(Baseline.load(baseline).metrics if baseline else [])]
-        metrics = checked_metrics([*_split(metric or DEFAULT_METRICS), *gated], questions)
-        settings = shared.read_settings(
-            config, language=language, reranker=reranker, no_rerank=no_rerank
+    for path in output or []:
+        check_output(path, REPORT_SUFFIXES, [golden, options.config, baseline])
+    if save_baseline:
+        check_output(save_baseline, [".json"], [golden, options.config])
+    questions = read_golden(folder, golden, sample)
+    gated = [*floors, *(Baseline.load(baseline).metrics if baseline else [])]
+    metrics = checked_metrics([*_split(metric or DEFAULT_METRICS), *gated], questions)
+    settings = options.settings
+    engines = {
+        name: open_collection(folder, replace(options, chunker=name)).engine(config=settings)
+        for name in _strategies(chunker)
+    }
+    with warnings.catch_warnings(action="ignore", category=GoldenSetWarning):  # Printed below.
+        comparison = compare(
+            {name: uncut(engine, metrics) for name, engine in engines.items()}
+            if len(engines) > 1
+            else next(iter(engines.values())),
+            questions,
+            metrics=[one.name for one in metrics],
+            show_progress=stderr().is_terminal,
         )
-        engines = {
-            name: open_collection(
-                folder,
-                language=settings.language,
-                chunker=name,
-                chunk_size=chunk_size,
-                embed_model=embed_model,
-            ).engine(config=settings)
-            for name in _strategies(chunker)
-        }
-        with warnings.catch_warnings(action="ignore", category=GoldenSetWarning):  # Printed below.
-            comparison = compare(
-                {name: uncut(engine, metrics) for name, engine in engines.items()}
-                if len(engines) > 1
-                else next(iter(engines.values())),
-                questions,
-                metrics=[one.name for one in metrics],
-                show_progress=stderr().is_terminal,
-            )
-        _publish(comparison, output or [], as_json)
-        if floors or baseline:
-            _gate(comparison, floors, baseline, tolerance)
-        if save_baseline:
-            comparison.final.save_baseline(save_baseline)
-            say(f"Wrote {save_baseline}")
+    _publish(comparison, output or [], as_json)
+    if floors or baseline:
+        _gate(comparison, floors, baseline, tolerance)
+    if save_baseline:
+        comparison.final.save_baseline(save_baseline)
+        say(f"Wrote {save_baseline}")
 
 
 def _split(values: "list[str] | tuple[str, ...]") -> list[str]:
@@ -118,11 +116,11 @@ def _split(values: "list[str] | tuple[str, ...]") -> list[str]:
 
 
 def _strategies(given: list[str] | None) -> list[str]:
-    from llama_index_hybrid_rerank.chunking.strategies import DEFAULT_STRATEGY, STRATEGIES
+    from llama_index_hybrid_rerank.chunking.strategies import DEFAULT_STRATEGY, check_strategy
 
     names = _split(given or [DEFAULT_STRATEGY])
-    if unknown := [name for name in names if name not in STRATEGIES]:
-        raise ConfigurationError(f"Unknown chunker {unknown[0]!r}. Use {shared.CHUNKERS}.")
+    for name in names:
+        check_strategy(name)
     return names
 
 
@@ -164,5 +162,5 @@ def _gate(
         assert_no_regression(comparison, floors=floors, baseline=baseline, tolerance=tolerance)
     except RegressionError as error:
         stderr().print(str(error), style="red", soft_wrap=True)
-        raise typer.Exit(shared.REGRESSION) from error
+        raise typer.Exit(REGRESSION) from error
     say("No regression.", style="green")

@@ -1,27 +1,51 @@
-"""A folder of documents as a LlamaIndex index, cached between runs."""
+"""A folder of documents as a LlamaIndex index: read, chunk and embed whatever changed."""
 
-import functools
 import json
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import metadata
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from llama_index.core import StorageContext, VectorStoreIndex
 from llama_index.core.embeddings import BaseEmbedding
 from llama_index.core.llms import MockLLM
-from llama_index.core.schema import BaseNode
+from llama_index.core.schema import BaseNode, Document, MetadataMode
+from llama_index.core.storage.docstore import SimpleDocumentStore
 
-from llama_index_hybrid_rerank.analysis import resolve_language
-from llama_index_hybrid_rerank.chunking.strategies import DEFAULT_STRATEGY, STRATEGIES
+from llama_index_hybrid_rerank.chunking.model_limits import warn_if_truncated
+from llama_index_hybrid_rerank.chunking.strategies import (
+    DEFAULT_STRATEGY,
+    check_strategy,
+    index_embed_model,
+    make_chunker,
+)
 from llama_index_hybrid_rerank.cli import models
-from llama_index_hybrid_rerank.cli.folder_cache import FileChunks, FileText, FolderCache, open_cache
-from llama_index_hybrid_rerank.cli.folder_chunks import FileChunker
-from llama_index_hybrid_rerank.cli.folder_texts import main_language, report_skipped, update_texts
-from llama_index_hybrid_rerank.cli.readers.folder import list_folder, nothing_to_search
-from llama_index_hybrid_rerank.errors import ConfigurationError
+from llama_index_hybrid_rerank.cli.folder_cache import (
+    UNDETERMINED,
+    FileChunks,
+    FileText,
+    FolderCache,
+    open_cache,
+)
+from llama_index_hybrid_rerank.cli.options import Options
+from llama_index_hybrid_rerank.cli.readers.files import read_file
+from llama_index_hybrid_rerank.cli.readers.folder import (
+    FolderListing,
+    list_folder,
+    nothing_to_search,
+)
+from llama_index_hybrid_rerank.cli.terminal import progress, progress_bar, warn
+from llama_index_hybrid_rerank.errors import InputError
+from llama_index_hybrid_rerank.parent_records import delete_parents
 from llama_index_hybrid_rerank.pipeline import HybridQueryEngine, hybrid_query_engine
+
+_OTHER_TYPES_NAMED = 10
+# Fewer files than this are read before a bar could be seen.
+_FILES_WORTH_A_BAR = 20
+
+_BATCH_SIZE = 64
 
 
 class Place(NamedTuple):
@@ -64,48 +88,25 @@ class FolderIndex:
         return Place(name, None, page.line_at(start), page.line_at(end - 1))
 
 
-def open_folder_index(
-    folder: str | Path,
-    *,
-    language: str | None = None,
-    chunker: str = DEFAULT_STRATEGY,
-    chunk_size: int | None = None,
-    embed_model: str | None = None,
-) -> FolderIndex:
+def open_folder_index(folder: Path, options: Options) -> FolderIndex:
     """Index the folder, reading and embedding only what changed since the last run."""
-    folder = Path(folder).expanduser()
+    folder = folder.expanduser()
     listing = list_folder(folder)
     with open_cache(folder) as cache:
-        texts, skipped = update_texts(listing, cache)
-        report_skipped(skipped, listing.other_types if texts else [])
+        texts, skipped = _update_texts(listing, cache)
+        _report_skipped(skipped, listing.other_types if texts else [])
         if not texts:
             raise nothing_to_search(folder)
-        indexed = index_texts(
-            texts,
-            cache,
-            language=language,
-            chunker=chunker,
-            chunk_size=chunk_size,
-            embed_model=embed_model,
-        )
+        indexed = index_texts(texts, cache, options)
     return replace(indexed, skipped=skipped)
 
 
-def index_texts(
-    texts: Mapping[str, FileText],
-    cache: FolderCache,
-    *,
-    language: str | None = None,
-    chunker: str = DEFAULT_STRATEGY,
-    chunk_size: int | None = None,
-    embed_model: str | None = None,
-) -> FolderIndex:
+def index_texts(texts: Mapping[str, FileText], cache: FolderCache, options: Options) -> FolderIndex:
     """Index texts that `cache` already holds, chunking and embedding those that changed."""
-    if chunker not in STRATEGIES:
-        raise ConfigurationError(f"Unknown chunker {chunker!r}. Use {', '.join(STRATEGIES)}.")
-    code = main_language(texts.values()) if language is None else resolve_language(language)
-    source = models.locate_embedding(embed_model, code)
-    original = functools.cache(lambda: models.load_embedding(source.name, code))
+    chunker, chunk_size = options.chunker or DEFAULT_STRATEGY, options.chunk_size
+    check_strategy(chunker)
+    code = options.settings.language or _main_language(texts.values())
+    source = models.locate_embedding(options.embed_model, code)
     # Another release may cut the same text elsewhere.
     release = metadata.version("llama-index-hybrid-rerank")
     recipe = json.dumps([release, code, chunker, chunk_size, source.name, source.version])
@@ -116,12 +117,13 @@ def index_texts(
         if name not in chunks or chunks[name].digest != text.digest
     }
     if changed:
-        files = FileChunker(chunker, language=code, chunk_size=chunk_size, model=original())
+        original = models.load_embedding(source)
+        files = _FileChunker(chunker, language=code, chunk_size=chunk_size, model=original)
         for name, file in files.update(changed, chunks):
             cache.save_chunks(name, recipe, file)
         chunks = cache.chunks(recipe)  # as stored, so that a first run scores like the next
     chunks = {name: chunks[name] for name in texts}
-    model = models.question_embedding(source, original)
+    model = models.question_embedding(source)
     return FolderIndex(_index(chunks, model), code, model, texts, chunks, skipped={})
 
 
@@ -130,3 +132,115 @@ def _index(chunks: Mapping[str, FileChunks], embed_model: BaseEmbedding) -> Vect
     storage.docstore.add_documents([parent for file in chunks.values() for parent in file.parents])
     nodes = [node for file in chunks.values() for node in file.nodes]
     return VectorStoreIndex(nodes, storage_context=storage, embed_model=embed_model)
+
+
+def _update_texts(
+    listing: FolderListing, cache: FolderCache
+) -> tuple[dict[str, FileText], dict[str, str]]:
+    """Each file's text, and for each file that could not be read, the reason."""
+    cached, skipped = cache.texts(), dict(listing.unreadable)
+    texts = {
+        name: cached[name]
+        for name, file in listing.files.items()
+        if name in cached and cached[name].stamp == file.stamp
+    }
+    changed = [name for name in listing.files if name not in texts]
+    is_long = len(changed) >= _FILES_WORTH_A_BAR
+    for name in progress(changed, "Reading") if is_long else changed:
+        path, stamp = listing.files[name]
+        try:
+            pages = read_file(path)
+        except InputError as error:
+            skipped[name] = str(error)
+            continue
+        texts[name] = FileText.of(stamp, pages)
+        cache.save_text(name, texts[name])
+    cache.forget(cached.keys() - texts.keys())
+    return {name: texts[name] for name in sorted(texts) if texts[name].pages}, skipped
+
+
+def _main_language(texts: Iterable[FileText]) -> str:
+    """The language of most of the text. The root keeps one long file from outvoting many."""
+    votes: Counter[str] = Counter()
+    for text in texts:
+        # Prose in a language that is not ours needs the multilingual models. Figures need none.
+        if text.language != UNDETERMINED or text.is_prose:
+            votes[text.language] += int(sum(len(page.text) for page in text.pages) ** 0.5)
+    return max(votes, key=votes.__getitem__, default="en")
+
+
+def _report_skipped(skipped: Mapping[str, str], other_types: list[str]) -> None:
+    for name, reason in skipped.items():
+        warn(f"Skipped {name}: {reason}.")
+    if other_types:
+        unnamed = len(other_types) - _OTHER_TYPES_NAMED
+        names = ", ".join(other_types[:_OTHER_TYPES_NAMED])
+        rest = f" and {unnamed} more" if unnamed > 0 else ""
+        warn(f"Skipped {names}{rest}: not text, Markdown, PDF, docx or HTML.")
+
+
+class _FileChunker:
+    """One strategy and one model, applied file by file."""
+
+    def __init__(
+        self, strategy: str, *, language: str, chunk_size: int | None, model: BaseEmbedding
+    ) -> None:
+        self._parents = SimpleDocumentStore()
+        self._chunker = make_chunker(
+            strategy,
+            language=language,
+            embed_model=model,
+            chunk_size=chunk_size,
+            docstore=self._parents,
+        )
+        self._model = index_embed_model(self._chunker, model)
+
+    def update(
+        self, texts: Mapping[str, FileText], outdated: Mapping[str, FileChunks]
+    ) -> Iterator[tuple[str, FileChunks]]:
+        """Yield each file as it is done. A passage that `outdated` has keeps its vector."""
+        made: list[BaseNode] = []
+        sizes = {name: sum(len(page.text) for page in text.pages) for name, text in texts.items()}
+        with progress_bar() as bar:
+            task = bar.add_task("Indexing", total=sum(sizes.values()))
+            for name, text in texts.items():
+                nodes = self._chunker.get_nodes_from_documents(_documents(name, text))
+                parents = list(self._parents.docs.values())
+                delete_parents(self._parents, name)
+                old = outdated[name].nodes if name in outdated else ()
+                known = {_embedded_text(node): node.get_embedding() for node in old}
+                for start in range(0, len(nodes), _BATCH_SIZE):
+                    batch = nodes[start : start + _BATCH_SIZE]
+                    self._embed(batch, known)
+                    bar.advance(task, sizes[name] * len(batch) / len(nodes))
+                made += nodes
+                yield name, FileChunks(text.digest, nodes, parents)
+            bar.update(task, completed=sum(sizes.values()))
+        warn_if_truncated(made, self._model)
+
+    def _embed(self, nodes: Sequence[BaseNode], known: dict[str, list[float]]) -> None:
+        waiting = [(node, _embedded_text(node)) for node in nodes if node.embedding is None]
+        new = list(dict.fromkeys(text for _, text in waiting if text not in known))
+        known.update(zip(new, self._model.get_text_embedding_batch(new), strict=True))
+        for node, text in waiting:
+            node.embedding = known[text]
+
+
+def _embedded_text(node: BaseNode) -> str:
+    return node.get_content(MetadataMode.EMBED)
+
+
+def _documents(name: str, text: FileText) -> list[Document]:
+    """One a page, so that no passage lies on two. The keys are `SimpleDirectoryReader`'s."""
+    place = {"file_name": PurePosixPath(name).name, "file_path": name}
+    keys = [*place, "page_label"]
+    return [
+        Document(
+            id_=name,
+            text=page.text,
+            metadata=place | ({} if page.number is None else {"page_label": str(page.number)}),
+            excluded_embed_metadata_keys=keys,
+            excluded_llm_metadata_keys=keys,
+        )
+        for page in text.pages
+    ]

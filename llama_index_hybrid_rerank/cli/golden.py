@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from llama_index_hybrid_rerank.cli import evaluate_options as shared
+from llama_index_hybrid_rerank.cli.exit_codes import exit_codes
+from llama_index_hybrid_rerank.cli.options import Folder, Options, check_output, with_options
 from llama_index_hybrid_rerank.cli.terminal import say, stderr
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.support.extras import require
@@ -20,14 +21,15 @@ _LLM = "Your LLM, which is sent the passages"
 _MAX_REPLY_TOKENS = 1024
 
 
+@with_options("language", "embed_model")
+@exit_codes(tell_crashes_apart=True)
 def golden_command(
-    folder: shared.Folder,
+    options: Options,
+    folder: Folder,
     output: Annotated[
         Path, typer.Option("--output", "-o", help="A new .csv, .tsv, .xlsx or .jsonl file.")
     ] = Path("golden.csv"),
     questions: Annotated[int, typer.Option(min=1, help="How many to write.")] = 50,
-    language: shared.Language = None,
-    embed_model: shared.EmbedModel = None,
     llm_url: Annotated[
         str | None,
         typer.Option(help="An OpenAI-compatible API's base URL.", rich_help_panel=_LLM),
@@ -48,33 +50,30 @@ def golden_command(
     ] = None,
 ) -> None:
     """Draft a golden set from a folder with your LLM. Every row is marked as model-labelled."""
-    with shared.exit_codes():
-        if llm and (llm_url or llm_model or api_key_env):
-            raise ConfigurationError("Give --llm, or --llm-url with its options, but not both.")
-        if not llm and not (llm_url and llm_model):
-            raise ConfigurationError(
-                "Name the LLM: --llm-url URL --llm-model NAME, or --llm module:name."
-            )
-        if output.exists():
-            raise ConfigurationError(f"{output} exists. Remove it, or give another --output.")
+    if llm and (llm_url or llm_model or api_key_env):
+        raise ConfigurationError("Give --llm, or --llm-url with its options, but not both.")
+    if not llm and not (llm_url and llm_model):
+        raise ConfigurationError(
+            "Name the LLM: --llm-url URL --llm-model NAME, or --llm module:name."
+        )
+    if output.exists():
+        raise ConfigurationError(f"{output} exists. Remove it, or give another --output.")
 
-        from llama_index_hybrid_rerank.cli.evaluate_inputs import open_collection
-        from llama_index_hybrid_rerank.evaluation import draft_golden_set
-        from llama_index_hybrid_rerank.evaluation.golden import SAVE_SUFFIXES
+    from llama_index_hybrid_rerank.cli.inputs import open_collection
+    from llama_index_hybrid_rerank.evaluation import draft_golden_set
+    from llama_index_hybrid_rerank.evaluation.golden import SAVE_SUFFIXES
 
-        shared.check_output(output, SAVE_SUFFIXES)
-        writer = _imported(llm) if llm else _served(str(llm_url), str(llm_model), api_key_env)
-        indexed = open_collection(
-            folder, language=language, chunker=None, chunk_size=None, embed_model=embed_model
-        )
-        drafted = draft_golden_set(
-            indexed.nodes(), llm=writer, num_questions=questions, show_progress=stderr().is_terminal
-        )
-        drafted.save(output)
-        say(
-            f"Wrote {len(drafted)} model-labelled questions to {output}. Read them, and add real "
-            "and unanswerable ones: drafts echo their passages' words, which flatters BM25."
-        )
+    check_output(output, SAVE_SUFFIXES)
+    writer = _imported(llm) if llm else _served(str(llm_url), str(llm_model), api_key_env)
+    indexed = open_collection(folder, options)
+    drafted = draft_golden_set(
+        indexed.nodes(), llm=writer, num_questions=questions, show_progress=stderr().is_terminal
+    )
+    drafted.save(output)
+    say(
+        f"Wrote {len(drafted)} model-labelled questions to {output}. Read them, and add real "
+        "and unanswerable ones: drafts echo their passages' words, which flatters BM25."
+    )
 
 
 def _served(url: str, model: str, key_variable: str | None) -> "LLM":

@@ -15,9 +15,6 @@ from llama_index_hybrid_rerank.cli.golden import golden_command
 from llama_index_hybrid_rerank.cli.search import search_command
 from llama_index_hybrid_rerank.cli.terminal import say, warn
 from llama_index_hybrid_rerank.cli.tune import tune_command
-from llama_index_hybrid_rerank.errors import HybridRerankError
-
-BAD_INPUT = 2
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -51,11 +48,7 @@ def main() -> None:
     _tidy_stderr()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a Windows code page lacks most characters
-    try:
-        app(prog_name="hybrid-rerank")
-    except HybridRerankError as error:
-        say(f"Error: {error}", style="red")
-        sys.exit(BAD_INPUT)
+    app(prog_name="hybrid-rerank")
 
 
 class _OneLineHandler(logging.Handler):

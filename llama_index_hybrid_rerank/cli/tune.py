@@ -5,7 +5,15 @@ from typing import Annotated
 
 import typer
 
-from llama_index_hybrid_rerank.cli import evaluate_options as shared
+from llama_index_hybrid_rerank.cli.exit_codes import exit_codes
+from llama_index_hybrid_rerank.cli.options import (
+    Folder,
+    Golden,
+    Options,
+    Sample,
+    check_output,
+    with_options,
+)
 from llama_index_hybrid_rerank.cli.terminal import say, stderr
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.support.decoding import printable
@@ -13,24 +21,18 @@ from llama_index_hybrid_rerank.support.decoding import printable
 _THRESHOLD = 'The "not found" threshold'
 
 
+@with_options()
+@exit_codes(tell_crashes_apart=True)
 def tune_command(
-    folder: shared.Folder,
-    golden: shared.Golden = None,
+    options: Options,
+    folder: Folder,
+    golden: Golden = None,
     output: Annotated[
         Path, typer.Option("--output", "-o", help="Where to write the settings.")
     ] = Path("hybrid.json"),
     metric: Annotated[str, typer.Option(help="What to maximise.")] = "ndcg@10",
     max_pool_size: Annotated[int, typer.Option(min=1, help="The largest pool to rerank.")] = 50,
-    sample: shared.Sample = None,
-    language: shared.Language = None,
-    chunker: Annotated[
-        str | None, typer.Option(help=f"{shared.CHUNKERS}.", show_default="recursive")
-    ] = None,
-    chunk_size: shared.ChunkSize = None,
-    embed_model: shared.EmbedModel = None,
-    reranker: shared.Reranker = None,
-    no_rerank: shared.NoRerank = False,
-    config: shared.Config = None,
+    sample: Sample = None,
     max_wrong_refusals: Annotated[
         float | None,
         typer.Option(
@@ -47,49 +49,38 @@ def tune_command(
     ] = None,
 ) -> None:
     """Fit fusion and reranking to your own questions, and save the settings."""
-    with shared.exit_codes():
-        shared.check_output(output, [".json"], [golden])
+    check_output(output, [".json"], [golden])
 
-        from llama_index_hybrid_rerank.cli.evaluate_inputs import open_collection, read_golden
-        from llama_index_hybrid_rerank.evaluation import calibrate_threshold, tune
-        from llama_index_hybrid_rerank.evaluation.tuning.calibration import checked_target
-        from llama_index_hybrid_rerank.evaluation.tuning.tuner import checked_objective
+    from llama_index_hybrid_rerank.cli.inputs import open_collection, read_golden
+    from llama_index_hybrid_rerank.evaluation import calibrate_threshold, tune
+    from llama_index_hybrid_rerank.evaluation.tuning.calibration import checked_target
+    from llama_index_hybrid_rerank.evaluation.tuning.tuner import checked_objective
 
-        questions = read_golden(folder, golden, sample)
-        checked_objective(metric)
-        settings = shared.read_settings(
-            config, language=language, reranker=reranker, no_rerank=no_rerank
+    questions = read_golden(folder, golden, sample)
+    checked_objective(metric)
+    settings = options.settings
+    if calibrating := (max_wrong_refusals, max_wrong_answers) != (None, None):
+        checked_target(questions, max_wrong_refusals, max_wrong_answers)
+        if not settings.rerank:
+            raise ConfigurationError("A threshold needs a reranker, and reranking is off.")
+        settings = settings.replace(min_score=None, min_score_model=None)
+    engine = open_collection(folder, options).engine(config=settings)
+
+    bars = stderr().is_terminal
+    tuning = tune(engine, questions, metric=metric, max_pool_size=max_pool_size, show_progress=bars)
+    typer.echo(str(tuning))
+    tuned = tuning.config
+    if calibrating:
+        if not tuned.rerank:
+            say("The reranker stays on for the threshold, with no weight in the order.")
+        calibration = calibrate_threshold(
+            engine.with_config(tuned.replace(rerank=True)),
+            questions,
+            max_wrong_refusals=max_wrong_refusals,
+            max_wrong_answers=max_wrong_answers,
+            show_progress=bars,
         )
-        if calibrating := (max_wrong_refusals, max_wrong_answers) != (None, None):
-            checked_target(questions, max_wrong_refusals, max_wrong_answers)
-            if not settings.rerank:
-                raise ConfigurationError("A threshold needs a reranker, and reranking is off.")
-            settings = settings.replace(min_score=None, min_score_model=None)
-        engine = open_collection(
-            folder,
-            language=settings.language,
-            chunker=chunker,
-            chunk_size=chunk_size,
-            embed_model=embed_model,
-        ).engine(config=settings)
-
-        bars = stderr().is_terminal
-        tuning = tune(
-            engine, questions, metric=metric, max_pool_size=max_pool_size, show_progress=bars
-        )
-        typer.echo(str(tuning))
-        tuned = tuning.config
-        if calibrating:
-            if not tuned.rerank:
-                say("The reranker stays on for the threshold, with no weight in the order.")
-            calibration = calibrate_threshold(
-                engine.with_config(tuned.replace(rerank=True)),
-                questions,
-                max_wrong_refusals=max_wrong_refusals,
-                max_wrong_answers=max_wrong_answers,
-                show_progress=bars,
-            )
-            typer.echo(printable(str(calibration)))
-            tuned = calibration.config
-        tuned.save(output)
-        say(f"Wrote {output}. Use it with --config, or with HybridConfig.load in Python.")
+        typer.echo(printable(str(calibration)))
+        tuned = calibration.config
+    tuned.save(output)
+    say(f"Wrote {output}. Use it with --config, or with HybridConfig.load in Python.")

@@ -35,6 +35,7 @@ class QuestionEncoder:
     def __init__(self, folder: Path) -> None:
         runtime = require("onnxruntime", extra="local")
         tokenizers = require("tokenizers", extra="local")
+        self._folder = folder
         self._prompt = json.loads((folder / _PROMPT_FILE).read_bytes())
         self._tokenizer = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER_FILE))
         options = runtime.SessionOptions()
@@ -45,6 +46,10 @@ class QuestionEncoder:
         self._session = runtime.InferenceSession(
             str(folder / GRAPH_FILE), options, providers=["CPUExecutionProvider"]
         )
+
+    def __reduce__(self) -> tuple[type["QuestionEncoder"], tuple[Path]]:
+        """A session cannot be copied, so a copy opens the export again."""
+        return type(self), (self._folder,)
 
     def __call__(self, question: str) -> list[float]:
         """The question's vector, at unit length."""

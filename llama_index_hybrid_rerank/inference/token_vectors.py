@@ -3,7 +3,6 @@
 This is late chunking: Günther et al., 2024, arXiv:2409.04701.
 """
 
-import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
@@ -13,12 +12,11 @@ from numpy.typing import NDArray
 
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.inference.model_tokenizer import ModelTokenizer
+from llama_index_hybrid_rerank.inference.source import unlisted_prompts
 from llama_index_hybrid_rerank.support.extras import require
 
 _QUERY_PROMPT_NAMES = ("query", "retrieval.query")
 _TEXT_PROMPT_NAMES = ("text", "document", "passage", "corpus", "retrieval.passage")
-# These models are trained with prompts that their configuration does not list.
-_E5 = re.compile(r"intfloat/(multilingual-)?e5-(small|base|large)(-v2)?")
 _BATCH_TOKENS = 4096
 
 
@@ -55,8 +53,7 @@ class TokenEncoder:
             model = library.SentenceTransformer(name, trust_remote_code=trust_remote_code)
         except (OSError, ValueError) as error:
             raise ConfigurationError(f"Cannot load the model {name!r}: {error}") from error
-        if _E5.fullmatch(name):
-            model.prompts |= {"query": "query: ", "text": "passage: "}
+        model.prompts |= unlisted_prompts(name)
         return cls(model, query_prompt=query_prompt, text_prompt=text_prompt)
 
     def embed(self, texts: Sequence[str], prompt: str) -> list[list[float]]:

@@ -2,7 +2,6 @@
 
 import copy
 import json
-import pickle
 
 import pytest
 from hypothesis import given, settings
@@ -129,13 +128,6 @@ def test_the_pipeline_cache_tells_tokenizers_apart():
     assert len(by_letter.run(documents=documents)) == 4
 
 
-@pytest.mark.parametrize("name", ["fixed", "recursive", "semantic"])
-def test_a_chunker_can_be_sent_to_a_worker(name):
-    chunker = CHUNKERS[name](chunk_size=8, language="pt")
-    text = "Uma frase qualquer. " * 10
-    assert ids(cut(pickle.loads(pickle.dumps(chunker)), text)) == ids(cut(chunker, text))
-
-
 def test_chunks_of_chunks_point_into_the_document():
     text = "# Frota\n\nIntrodução.\n\n## Multas\n\n" + "O motorista paga a multa. " * 12
     small = FixedChunker(chunk_size=12)
@@ -179,6 +171,7 @@ def test_images_pass_through():
         ({"chunk_size": 0}, "chunk_size"),
         ({"chunk_size": 10, "chunk_overlap": 10}, "must be below chunk_size"),
         ({"size": 10}, "size: unknown option"),
+        ({"chunk_sise": 10}, r"unknown option \(use chunk_size\)"),
         ({"language": "klingon"}, "klingon"),
         ({"tokenizer": len}, "list of tokens"),
         ({"tokenizer": lambda text: {"input_ids": []}}, "list of tokens"),

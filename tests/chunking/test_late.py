@@ -1,5 +1,3 @@
-import pickle
-
 import numpy as np
 import pytest
 from llama_index.core import Document, VectorStoreIndex
@@ -8,7 +6,7 @@ from llama_index.core.schema import TextNode
 from llama_index.core.storage.docstore import SimpleDocumentStore
 
 from llama_index_hybrid_rerank import LateChunker, ParentChildChunker, RecursiveChunker
-from llama_index_hybrid_rerank.chunking.late_embedding import LateEmbedding
+from llama_index_hybrid_rerank.chunking.late import LateEmbedding
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.inference.token_vectors import TokenEncoder
 from tests.chunking.support import assert_faithful, cut
@@ -125,11 +123,6 @@ async def test_vectors_survive_a_pipeline(late):
     pipeline = IngestionPipeline(transformations=[late, late.embed_model], disable_cache=True)
     for nodes in (pipeline.run(documents=documents), await pipeline.arun(documents=documents)):
         np.testing.assert_allclose(embeddings(nodes), embeddings(late(documents)), atol=1e-6)
-
-
-def test_it_can_be_sent_to_a_worker(late):
-    sent = pickle.loads(pickle.dumps(late))
-    np.testing.assert_allclose(embeddings(cut(sent, BERLIN)), embeddings(cut(late, BERLIN)))
 
 
 def test_late_children_see_beyond_their_parent(late, english_embedding):

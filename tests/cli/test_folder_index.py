@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from llama_index_hybrid_rerank.cli import folder_texts, models
+from llama_index_hybrid_rerank.cli import folder_index, models
 from llama_index_hybrid_rerank.cli.folder_cache import FolderCache, cache_path, open_cache
-from llama_index_hybrid_rerank.cli.folder_index import open_folder_index
+from llama_index_hybrid_rerank.cli.options import Options
 from llama_index_hybrid_rerank.errors import StoreError
 from tests.analysis.texts import OTHER_LANGUAGES
 from tests.cli.documents import use_hash_embedding
@@ -29,13 +29,17 @@ def folder(tmp_path):
     return tmp_path / "docs"
 
 
+def open_folder_index(folder, **flags):
+    return folder_index.open_folder_index(folder, Options(**flags))
+
+
 def contents(indexed):
     return [(node.node_id, node.text, node.embedding) for node in indexed.nodes()]
 
 
 def test_a_second_run_reads_no_file_and_loads_no_model(folder, monkeypatch):
     first = open_folder_index(folder)
-    monkeypatch.delattr(folder_texts, "read_file")
+    monkeypatch.delattr(folder_index, "read_file")
     monkeypatch.delattr(models, "load_embedding")
     second = open_folder_index(folder)
     assert (second.language, contents(second)) == ("pt", contents(first))

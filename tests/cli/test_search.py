@@ -1,17 +1,15 @@
 import json
-import logging
 import os
 import subprocess
 import sys
-import warnings
 
 import pytest
 
 from llama_index_hybrid_rerank.chunking.strategies import DEFAULT_STRATEGY, STRATEGIES
-from llama_index_hybrid_rerank.cli.main import main
 from llama_index_hybrid_rerank.config import HybridConfig
 from llama_index_hybrid_rerank.support.files import cache_dir
 from tests.cli.documents import paragraph, use_hash_embedding, write_docx, write_pdf
+from tests.cli.running import command_runner
 
 FLEET = "# Pneus\n\nA troca é feita na oficina.\n\n# Multas\n\nO motorista paga as infrações.\n"
 
@@ -28,19 +26,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def run(monkeypatch, capsys):
-    """Runs `hybrid-rerank` in this process, and gives its exit code, stdout and stderr."""
-    monkeypatch.setenv("TRANSFORMERS_VERBOSITY", "error")  # main() would set these for good
-    monkeypatch.setenv("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
-    monkeypatch.setattr(logging.getLogger("llama_index_hybrid_rerank"), "handlers", [])
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["hybrid-rerank", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, *capsys.readouterr()
-
-    return run
+    return command_runner(monkeypatch, capsys)
 
 
 @pytest.fixture
@@ -166,12 +152,13 @@ def test_a_missing_extra_gives_the_install_command(run, folder, monkeypatch, tmp
     assert 'pip install "llama-index-hybrid-rerank[local]"' in err
 
 
-def test_help_is_true_and_imports_nothing_heavy():
+@pytest.mark.parametrize("command", ["search", "eval", "tune"])
+def test_help_is_true_and_imports_nothing_heavy(command):
     program = (
         "import atexit, sys; from llama_index_hybrid_rerank.cli.main import main;"
         "atexit.register(lambda: print({'llama_index', 'numpy'} & set(sys.modules))); main()"
     )
-    out = subprocess.check_output([sys.executable, "-c", program, "search", "--help"], text=True)
+    out = subprocess.check_output([sys.executable, "-c", program, command, "--help"], text=True)
     assert out.endswith("set()\n")
     assert f"({DEFAULT_STRATEGY})" in out
     assert all(name in out for name in STRATEGIES)

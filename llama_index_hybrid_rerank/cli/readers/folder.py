@@ -23,7 +23,7 @@ class SourceFile(NamedTuple):
 
 
 @dataclass
-class Listing:
+class FolderListing:
     """A folder's entries by name: the path from the folder, with forward slashes."""
 
     files: dict[str, SourceFile] = field(default_factory=dict)
@@ -37,10 +37,10 @@ def check_folder(folder: Path) -> None:
         raise InputError(f"{folder} {problem}. Give the path of a folder that holds documents.")
 
 
-def list_folder(folder: Path) -> Listing:
+def list_folder(folder: Path) -> FolderListing:
     """Look through `folder` and those below it, in a fixed order. No file is opened."""
     check_folder(folder)
-    listing = Listing()
+    listing = FolderListing()
 
     def name_of(path: str | Path) -> str:
         relative = os.fsencode(Path(path).relative_to(folder).as_posix())

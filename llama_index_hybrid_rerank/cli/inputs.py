@@ -1,11 +1,11 @@
-"""The documents and the questions that `eval` and `tune` work on."""
+"""The documents and the questions that `eval`, `tune` and `golden` work on."""
 
 import hashlib
 from pathlib import Path
 
-from llama_index_hybrid_rerank.chunking.strategies import DEFAULT_STRATEGY
 from llama_index_hybrid_rerank.cli.folder_cache import FileText, FolderCache, open_cache
 from llama_index_hybrid_rerank.cli.folder_index import FolderIndex, index_texts, open_folder_index
+from llama_index_hybrid_rerank.cli.options import Options
 from llama_index_hybrid_rerank.cli.readers.pages import Page
 from llama_index_hybrid_rerank.errors import InputError
 from llama_index_hybrid_rerank.evaluation import GoldenSet
@@ -28,33 +28,12 @@ def read_golden(folder: Path, golden: Path | None, sample: int | None) -> Golden
     return questions if sample is None else questions.sample(sample)
 
 
-def open_collection(
-    folder: Path,
-    *,
-    language: str | None,
-    chunker: str | None,
-    chunk_size: int | None,
-    embed_model: str | None,
-) -> FolderIndex:
+def open_collection(folder: Path, options: Options) -> FolderIndex:
     """Index a folder of files, or a BEIR corpus as if each of its documents were a file."""
-    chunker = chunker or DEFAULT_STRATEGY
     if not is_beir(folder):
-        return open_folder_index(
-            folder,
-            language=language,
-            chunker=chunker,
-            chunk_size=chunk_size,
-            embed_model=embed_model,
-        )
+        return open_folder_index(folder, options)
     with open_cache(folder / _CORPUS) as cache:
-        return index_texts(
-            _beir_texts(folder / _CORPUS, cache),
-            cache,
-            language=language,
-            chunker=chunker,
-            chunk_size=chunk_size,
-            embed_model=embed_model,
-        )
+        return index_texts(_beir_texts(folder / _CORPUS, cache), cache, options)
 
 
 def _beir_texts(corpus: Path, cache: FolderCache) -> dict[str, FileText]:

@@ -1,0 +1,113 @@
+"""The arguments and flags that the commands share."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from llama_index_hybrid_rerank.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from llama_index_hybrid_rerank.config import HybridConfig
+
+Command = Callable[..., None]
+
+# Spelled out, because importing the chunkers would make --help load LlamaIndex.
+CHUNKERS = "fixed, recursive, semantic, late or parent-child"
+
+Folder = Annotated[Path, typer.Argument(help="A folder of documents, or a BEIR collection.")]
+Golden = Annotated[
+    Path | None,
+    typer.Argument(help="The golden set: CSV, TSV, xlsx or JSON Lines. A BEIR folder has its own."),
+]
+Sample = Annotated[
+    int | None, typer.Option(min=1, help="Use this many questions, drawn at random.")
+]
+
+
+@dataclass(frozen=True)
+class Options:
+    """How a folder is indexed and searched. Each field is a flag."""
+
+    language: Annotated[
+        str | None, typer.Option(help="A code, locale or name.", show_default="detected")
+    ] = None
+    chunker: Annotated[str | None, typer.Option(help=f"{CHUNKERS}.", show_default="recursive")] = (
+        None
+    )
+    chunk_size: Annotated[
+        int | None,
+        typer.Option(min=1, help="Tokens in a chunk.", show_default="what the model reads"),
+    ] = None
+    embed_model: Annotated[
+        str | None,
+        typer.Option(help="An embedding model's name or folder.", show_default="by language"),
+    ] = None
+    reranker: Annotated[
+        str | None,
+        typer.Option(help="A cross-encoder's name or folder.", show_default="by language"),
+    ] = None
+    no_rerank: Annotated[bool, typer.Option("--no-rerank", help="Stop after fusion.")] = False
+    config: Annotated[Path | None, typer.Option(help="Settings saved by the tune command.")] = None
+
+    @cached_property
+    def settings(self) -> "HybridConfig":
+        """The saved settings, or the defaults, with the flags on top."""
+        from llama_index_hybrid_rerank.config import HybridConfig
+        from llama_index_hybrid_rerank.pipeline.options import merged_config
+
+        if self.no_rerank and self.reranker:
+            raise ConfigurationError("--reranker and --no-rerank contradict each other. Give one.")
+        changes: dict[str, Any] = {} if self.language is None else {"language": self.language}
+        if self.reranker:
+            changes.update(rerank=True, reranker_model=self.reranker)
+        if self.no_rerank:
+            changes.update(rerank=False, min_score=None)
+        settings = merged_config(HybridConfig.load(self.config) if self.config else None, changes)
+        if settings.num_queries > 1:
+            raise ConfigurationError(
+                f"{self.config} asks for rewrites, and this command has no LLM. "
+                "Set num_queries to 1."
+            )
+        return settings
+
+
+def with_options(*names: str) -> Callable[[Command], Command]:
+    """Give a command the named fields of `Options`, or all, as flags. They arrive as `options`.
+
+    A parameter of the command's own takes the place of the field of that name.
+    """
+
+    def decorate(command: Command) -> Command:
+        own = inspect.signature(command).parameters
+        fields = inspect.signature(Options).parameters
+        shared = [name for name in names or fields if name not in own]
+
+        @wraps(command)
+        def run(**given: Any) -> None:
+            options = Options(**{name: given.pop(name) for name in shared})
+            command(options=options, **given)
+
+        parameters = [one for one in own.values() if one.name != "options"]
+        parameters += [fields[name] for name in shared]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {one.name: one.annotation for one in parameters}
+        return run
+
+    return decorate
+
+
+def check_output(path: Path, suffixes: Sequence[str], inputs: Iterable[Path | None] = ()) -> None:
+    """Refuse now, not after a long run, a file that could not or must not be written."""
+    if path.suffix.lower() not in suffixes:
+        raise ConfigurationError(f"{path} must end in {' or '.join(suffixes)}.")
+    if any(given and given.resolve() == path.resolve() for given in inputs):
+        raise ConfigurationError(f"{path} is also an input of this run; write to another file.")
+    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise ConfigurationError(f"Cannot write {path}.")

@@ -31,7 +31,7 @@ from benchmarks import zipf
 from benchmarks.collection import load_collection
 from benchmarks.timing import interleaved
 from llama_index_hybrid_rerank import BM25Retriever, BM25Store
-from llama_index_hybrid_rerank.bm25 import Entry, Scoring, Snapshot, build_segments
+from llama_index_hybrid_rerank.bm25 import AnalyzedDocument, IndexSnapshot, Scoring, build_segments
 from llama_index_hybrid_rerank.support.files import cache_dir
 
 RETRIEVERS = {"ours": BM25Retriever, "stock": StockRetriever}
@@ -128,8 +128,8 @@ def engine(corpus: Corpus) -> None:
     okapi = None
     if corpus.folder:
         documents = [analyzer(node.text) for node in corpus.nodes]
-        entries = (Entry(str(number), terms) for number, terms in enumerate(documents))
-        ours = Snapshot(Scoring()).changed(add=list(build_segments(entries)))
+        entries = (AnalyzedDocument(str(number), terms) for number, terms in enumerate(documents))
+        ours = IndexSnapshot(Scoring()).changed(add=list(build_segments(entries)))
         theirs, okapi = bm25s.BM25(backend="numba"), BM25Okapi(documents)
         theirs.index(documents, show_progress=False)
         index = zipf.tantivy_index(map(" ".join, documents))

@@ -16,8 +16,10 @@ _MOVED = {
     "retrievers.fusion": "retrievers.hybrid",
     "stores.hybrid": "index.hybrid_store",
     "stores.opensearch": "stores.remote.opensearch",
+    "stores.opensearch.errors": "stores.remote.opensearch.index",
     "stores.opensearch.store": "stores.remote.opensearch.store",
     "stores.qdrant": "stores.remote.qdrant",
+    "stores.qdrant.retriever": "stores.remote.qdrant.server_rrf",
     "stores.qdrant.store": "stores.remote.qdrant.store",
 }
 _PREFIX = f"{__package__}."

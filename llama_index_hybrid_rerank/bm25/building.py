@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from llama_index_hybrid_rerank.bm25.segment import MAX_SEGMENT_SIZE, Segment
 
 
-class Entry(NamedTuple):
+class AnalyzedDocument(NamedTuple):
     """A document to index: a unique key, its terms, and one value for each payload array."""
 
     key: str
@@ -23,26 +23,26 @@ class Entry(NamedTuple):
 
 
 def build_segments(
-    entries: Iterable[Entry],
+    documents: Iterable[AnalyzedDocument],
     payload_types: Mapping[str, DTypeLike] | None = None,
     *,
     max_size: int = MAX_SEGMENT_SIZE,
 ) -> Iterator[Segment]:
-    """Index the entries in as few segments as the size limit allows."""
-    remaining = iter(entries)
+    """Index the documents in as few segments as the size limit allows."""
+    remaining = iter(documents)
     while segment := _build_next(remaining, payload_types or {}, max_size):
         yield segment
 
 
 def _build_next(
-    entries: Iterator[Entry], payload_types: Mapping[str, DTypeLike], max_size: int
+    documents: Iterator[AnalyzedDocument], payload_types: Mapping[str, DTypeLike], max_size: int
 ) -> Segment | None:
     vocabulary: defaultdict[str, int] = defaultdict(count().__next__)
     number_of = vocabulary.__getitem__
     tokens, lengths = array("I"), array("I")
     keys: list[str] = []
     values: list[Any] = []
-    for key, terms, payload in entries:
+    for key, terms, payload in documents:
         keys.append(key)
         values.extend(payload)
         lengths.append(len(terms))
@@ -106,7 +106,7 @@ def assemble(
     distinct_frequencies, combined = _number_distinct(frequencies)
     combined *= np.uint32(len(distinct_lengths))
     combined += length_codes[documents]
-    distinct_shapes, shapes = _number_distinct(combined)
+    distinct_impacts, impacts = _number_distinct(combined)
     return Segment(
         keys=keys,
         lengths=lengths,
@@ -114,9 +114,9 @@ def assemble(
         terms=terms,
         offsets=pairs.searchsorted(first_pairs).astype(np.int64),
         documents=documents,
-        shapes=shapes.astype(np.uint16) if len(distinct_shapes) <= 1 << 16 else shapes,
-        shape_frequencies=distinct_frequencies[distinct_shapes // len(distinct_lengths)],
-        shape_lengths=distinct_lengths[distinct_shapes % len(distinct_lengths)],
+        impacts=impacts.astype(np.uint16) if len(distinct_impacts) <= 1 << 16 else impacts,
+        impact_frequencies=distinct_frequencies[distinct_impacts // len(distinct_lengths)],
+        impact_lengths=distinct_lengths[distinct_impacts % len(distinct_lengths)],
     )
 
 

@@ -22,7 +22,7 @@ WINDOW = 16384
 # A binary search costs about as much as walking this many postings.
 SEARCH_COST = 16
 # How many times k postings a term is given to show k allowed documents.
-SEED_PATIENCE = 4
+SEED_POSTINGS_PER_HIT = 4
 # Widens the bounds by far more than rounding can move a sum, so pruning never changes a result.
 SLACK = 1 + 1e-9
 # For a literal 0, numba would compile each function that is given it a second time.
@@ -49,7 +49,7 @@ def _lower_bound(documents: Array, start: int, end: int, target: int) -> int:
 
 @_compiled
 def _add_to_all(
-    documents: Array, shapes: Array, saturation: Array, weight: float,
+    documents: Array, impacts: Array, saturation: Array, weight: float,
     base: int, sums: Array, found: Array, count: int,
 ) -> int:  # fmt: skip
     """Add a term to every document that has it, and list the ones seen for the first time."""
@@ -58,13 +58,13 @@ def _add_to_all(
         before = sums[slot]
         found[np.uint64(count)] = slot
         count += before == 0
-        sums[slot] = before + weight * saturation[shapes[posting]]
+        sums[slot] = before + weight * saturation[impacts[posting]]
     return count
 
 
 @_compiled
 def _add_to_found(
-    documents: Array, shapes: Array, saturation: Array, weight: float,
+    documents: Array, impacts: Array, saturation: Array, weight: float,
     base: int, sums: Array, found: Array,
 ) -> None:  # fmt: skip
     """Add a term only to the documents that are still in the running."""
@@ -72,11 +72,11 @@ def _add_to_found(
         for slot in found:
             posting = _lower_bound(documents, ZERO, len(documents), base + slot)
             if posting < len(documents) and documents[posting] == base + slot:
-                sums[slot] += weight * saturation[shapes[posting]]
+                sums[slot] += weight * saturation[impacts[posting]]
     else:
         for posting in range(len(documents)):
             slot = np.uint32(documents[posting] - base)
-            sums[slot] += weight * saturation[shapes[posting]] * (sums[slot] > 0)
+            sums[slot] += weight * saturation[impacts[posting]] * (sums[slot] > 0)
 
 
 @_compiled
@@ -138,13 +138,13 @@ def _drain(scores: Array, numbers: Array) -> tuple[Array, Array]:
 
 @_compiled
 def _least_of_first(
-    documents: Array, shapes: Array, saturation: Array, allowed: Array, k: int
+    documents: Array, impacts: Array, saturation: Array, allowed: Array, k: int
 ) -> float:
     """The lowest saturation among a term's first k allowed documents, or 0 if it has fewer."""
     least, seen = 1.0, 0
-    for posting in range(min(len(documents), k * SEED_PATIENCE)):
+    for posting in range(min(len(documents), k * SEED_POSTINGS_PER_HIT)):
         if len(allowed) == 0 or allowed[documents[posting]]:
-            least, seen = min(least, saturation[shapes[posting]]), seen + 1
+            least, seen = min(least, saturation[impacts[posting]]), seen + 1
             if seen == k:
                 return least
     return 0.0
@@ -164,7 +164,7 @@ def _reach(saturation: Array, weights: Array) -> Array:
 
 @_compiled
 def top_k_among(
-    documents: Array, shapes: Array, saturation: Array, spans: Array, weights: Array,
+    documents: Array, impacts: Array, saturation: Array, ranges: Array, weights: Array,
     candidates: Array, k: int, floor: float,
 ) -> tuple[Array, Array]:  # fmt: skip
     """`top_k` under a narrow filter: each allowed document is looked up in the postings."""
@@ -175,12 +175,12 @@ def top_k_among(
         for term in range(len(weights)):
             if score + reach[term] < threshold:
                 break
-            at, last = spans[2 * term], spans[2 * term + 1]
+            at, last = ranges[2 * term], ranges[2 * term + 1]
             if at < last and documents[at] < number:
                 at = _lower_bound(documents, at, min(last, at + number - documents[at]), number)
-                spans[2 * term] = at
+                ranges[2 * term] = at
             if at < last and documents[at] == number:
-                score += weights[term] * saturation[shapes[at]]
+                score += weights[term] * saturation[impacts[at]]
         if score >= floor and _is_worse(scores[0], numbers[0], score, number):
             _replace_worst(scores, numbers, k, score, number)
     return _drain(scores, numbers)
@@ -188,7 +188,7 @@ def top_k_among(
 
 @_compiled
 def top_k(
-    documents: Array, shapes: Array, saturation: Array, spans: Array, weights: Array,
+    documents: Array, impacts: Array, saturation: Array, ranges: Array, weights: Array,
     allowed: Array, size: int, k: int, floor: float,
 ) -> tuple[Array, Array]:  # fmt: skip
     """The best k of `size` documents. Weights are positive; an empty `allowed` allows all."""
@@ -197,8 +197,8 @@ def top_k(
     # Any k documents of one term prove a score that the result reaches, before any is scored.
     for term in range(terms):
         if reach[term] - reach[term + 1] > floor:
-            own = slice(spans[2 * term], spans[2 * term + 1])
-            least = _least_of_first(documents[own], shapes[own], saturation, allowed, k)
+            own = slice(ranges[2 * term], ranges[2 * term + 1])
+            least = _least_of_first(documents[own], impacts[own], saturation, allowed, k)
             floor = max(floor, weights[term] * least)
 
     scores, numbers = np.zeros(k), np.zeros(k, dtype=np.int64)
@@ -216,16 +216,18 @@ def top_k(
                 count = _keep_reaching(threshold - reach[term], sums, found, count)
                 if count == 0:
                     break
-            start, last = spans[2 * term], spans[2 * term + 1]
+            start, last = ranges[2 * term], ranges[2 * term + 1]
             if start < last and documents[start] < base:  # earlier windows skipped this term
                 start = _lower_bound(documents, start, last, base)
             end = _lower_bound(documents, start, min(last, start + width), base + width)
-            spans[2 * term] = end
-            held, held_shapes, weight = documents[start:end], shapes[start:end], weights[term]
+            ranges[2 * term] = end
+            held, held_impacts, weight = documents[start:end], impacts[start:end], weights[term]
             if is_essential:
-                count = _add_to_all(held, held_shapes, saturation, weight, base, sums, found, count)
+                count = _add_to_all(
+                    held, held_impacts, saturation, weight, base, sums, found, count
+                )
             else:
-                _add_to_found(held, held_shapes, saturation, weight, base, sums, found[:count])
+                _add_to_found(held, held_impacts, saturation, weight, base, sums, found[:count])
         for slot in found[:count]:
             score, number = sums[slot], base + slot
             sums[slot] = 0

@@ -51,16 +51,18 @@ def merge(parts: Sequence[LiveSegment]) -> Segment:
             for number in numbers.tolist()
         ]
     )
-    holders = [part.holders_by_term() for part in parts]
+    document_frequencies = [part.document_frequencies() for part in parts]
     live_terms = [
         list(compress(part.segment.terms, counts.tolist()))
-        for part, counts in zip(parts, holders, strict=True)
+        for part, counts in zip(parts, document_frequencies, strict=True)
     ]
     terms = sorted(dict.fromkeys(chain.from_iterable(live_terms)))
     term_numbers = {term: number for number, term in enumerate(terms)}
 
     pairs, frequencies, first = [], [], 0
-    for part, numbers, counts, own_terms in zip(parts, survivors, holders, live_terms, strict=True):
+    for part, numbers, counts, own_terms in zip(
+        parts, survivors, document_frequencies, live_terms, strict=True
+    ):
         segment = part.segment
         renumbered = np.zeros(len(segment.keys), dtype=np.uint32)
         renumbered[numbers] = key_ranks[first : first + part.count]
@@ -69,7 +71,7 @@ def merge(parts: Sequence[LiveSegment]) -> Segment:
         new_terms = np.array([term_numbers[term] for term in own_terms], dtype=np.uint32)
         by_posting = np.repeat(new_terms, counts[counts > 0])
         pairs.append(pack_pairs(by_posting, renumbered[segment.documents[kept]]))
-        frequencies.append(segment.shape_frequencies[segment.shapes[kept]])
+        frequencies.append(segment.impact_frequencies[segment.impacts[kept]])
 
     all_pairs = np.concatenate(pairs)
     del pairs

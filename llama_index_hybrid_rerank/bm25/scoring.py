@@ -46,11 +46,11 @@ class Scoring:
         if self.method not in METHODS:
             raise ConfigurationError(f'method must be "lucene" or "okapi", not {self.method!r}.')
 
-    def weight(self, holders: int, documents: int, mean_okapi_idf: Callable[[], float]) -> float:
-        """The weight of a term that `holders` of the `documents` contain."""
+    def weight(self, df: int, documents: int, mean_okapi_idf: Callable[[], float]) -> float:
+        """The weight of a term whose document frequency is `df`, among so many `documents`."""
         if self.method == "lucene":
-            return math.log(1 + (documents - holders + 0.5) / (holders + 0.5))
-        idf = okapi_idf(holders, documents)
+            return math.log(1 + (documents - df + 0.5) / (df + 0.5))
+        idf = okapi_idf(df, documents)
         return (self._k1 + 1) * (idf if idf >= 0 else OKAPI_FLOOR_SHARE * mean_okapi_idf())
 
     def saturation(
@@ -65,9 +65,9 @@ class Scoring:
         return min(self.k1, MAX_EFFECTIVE_K1)
 
 
-def okapi_idf(holders: int, documents: int) -> float:
+def okapi_idf(df: int, documents: int) -> float:
     """Robertson's IDF, which is negative for a term in more than half of the documents."""
-    return math.log(documents - holders + 0.5) - math.log(holders + 0.5)
+    return math.log(documents - df + 0.5) - math.log(df + 0.5)
 
 
 def _checked_number(name: str, value: Any, highest: float, allowed: str) -> float:

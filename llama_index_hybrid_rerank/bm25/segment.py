@@ -22,7 +22,7 @@ class Segment:
 
     Documents are numbered in the order of their keys, so the lower number wins a tie.
 
-    A posting holds a document number and a *shape*: the number of its (term frequency, document
+    A posting holds a document number and an *impact*: the number of its (term frequency, document
     length) pair. A corpus has few such pairs, so BM25's division is done once a pair instead of
     once a posting, and nothing is rounded.
     """
@@ -33,16 +33,16 @@ class Segment:
     terms: Sequence[str]  # sorted
     offsets: NDArray[np.int64]  # term i owns the postings from offsets[i] to offsets[i + 1]
     documents: NDArray[np.uint32]  # by posting, ascending within a term
-    shapes: NDArray[np.unsignedinteger[Any]]  # by posting
-    shape_frequencies: NDArray[np.uint32]
-    shape_lengths: NDArray[np.uint32]
+    impacts: NDArray[np.unsignedinteger[Any]]  # by posting
+    impact_frequencies: NDArray[np.uint32]
+    impact_lengths: NDArray[np.uint32]
 
     def __post_init__(self) -> None:
         for value in (*vars(self).values(), *self.payload.values()):
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False
 
-    def span(self, term: str) -> tuple[int, int] | None:
+    def posting_range(self, term: str) -> tuple[int, int] | None:
         """Where the term's postings start and end."""
         number = position(self.terms, term)
         if number is None:
@@ -60,7 +60,7 @@ class LiveSegment:
         self.count = len(lengths)
         self.total_length = int(lengths.sum(dtype=np.int64))
         self._deleted = np.flatnonzero(~alive).astype(np.uint32) if alive is not None else None
-        self._holders: dict[int, int] = {}
+        self._document_frequencies: dict[int, int] = {}
 
     @property
     def size(self) -> int:
@@ -84,25 +84,25 @@ class LiveSegment:
         alive[numbers] = False
         return LiveSegment(self.segment, alive)
 
-    def holders(self, start: int, end: int) -> int:
+    def document_frequency(self, start: int, end: int) -> int:
         """How many of one term's postings are alive.
 
         Counted when a query first asks, so that a delete needs no list of a document's terms.
         """
         if self.alive is None or self._deleted is None:
             return end - start
-        if start not in self._holders:
+        if start not in self._document_frequencies:
             documents = self.segment.documents[start:end]
             if len(self._deleted) * 32 < len(documents):
                 nearest = documents.take(documents.searchsorted(self._deleted), mode="clip")
                 count = len(documents) - np.count_nonzero(nearest == self._deleted)
             else:
                 count = np.count_nonzero(self.alive.take(documents))
-            self._holders[start] = int(count)
-        return self._holders[start]
+            self._document_frequencies[start] = int(count)
+        return self._document_frequencies[start]
 
-    def holders_by_term(self) -> NDArray[np.int64]:
-        """`holders` for every term."""
+    def document_frequencies(self) -> NDArray[np.int64]:
+        """`document_frequency` for every term."""
         offsets = self.segment.offsets
         if self.alive is None or len(offsets) == 1:
             return np.diff(offsets)

@@ -17,17 +17,17 @@ from llama_index_hybrid_rerank.bm25.segment import LiveSegment, Mask, Segment
 
 Address = tuple[Segment, int]  # a document: its segment and its number there
 Hit = tuple[float, Segment, int]
-Spans = list[tuple[int, int] | None]  # a term's postings in each segment
+PostingRanges = list[tuple[int, int] | None]  # a term's postings in each segment
 
 CACHED_TERMS = 20_000
 
 
-class Snapshot:
+class IndexSnapshot:
     """An immutable BM25 index; each write returns a new one that shares most of its memory.
 
     Example:
-        >>> entries = [Entry("a", ["red", "fox"]), Entry("b", ["blue", "fox"])]
-        >>> index = Snapshot(Scoring()).changed(add=list(build_segments(entries)))
+        >>> red = AnalyzedDocument("a", ["red", "fox"])
+        >>> index = IndexSnapshot(Scoring()).changed(add=list(build_segments([red])))
         >>> [segment.keys[number] for _, segment, number in index.search(["red"], top_k=5)]
         ['a']
     """
@@ -38,7 +38,7 @@ class Snapshot:
         self.count = sum(part.count for part in self.parts)
         self._total_length = sum(part.total_length for part in self.parts)
         self._saturations: dict[Segment, NDArray[np.float64]] = {}
-        self._terms: dict[str, tuple[float, Spans]] = {}
+        self._terms: dict[str, tuple[float, PostingRanges]] = {}
         self._okapi_mean: float | None = None
 
     def find(self, key: str) -> Address | None:
@@ -52,16 +52,18 @@ class Snapshot:
         """The live documents among these keys, in the order given."""
         return [address for address in map(self.find, keys) if address] if self.parts else []
 
-    def changed(self, *, delete: Iterable[Address] = (), add: Sequence[Segment] = ()) -> Snapshot:
+    def changed(
+        self, *, delete: Iterable[Address] = (), add: Sequence[Segment] = ()
+    ) -> IndexSnapshot:
         """The index after a write. The caller deletes the documents whose keys it adds again."""
-        doomed = defaultdict(list)
+        deleted = defaultdict(list)
         for segment, number in delete:
-            doomed[segment].append(number)
+            deleted[segment].append(number)
         parts = [
-            part.without(doomed[part.segment]) if part.segment in doomed else part
+            part.without(deleted[part.segment]) if part.segment in deleted else part
             for part in self.parts
         ]
-        return Snapshot(self.scoring, compact([*parts, *map(LiveSegment, add)]))
+        return IndexSnapshot(self.scoring, compact([*parts, *map(LiveSegment, add)]))
 
     def search(
         self,
@@ -79,11 +81,11 @@ class Snapshot:
         scorer = scorers.compiled_top_k if compiled else scorers.numpy_top_k
         hits: list[Hit] = []
         for index, part in enumerate(self.parts):
-            spans: list[int] = []
+            ranges: list[int] = []
             weights = []
-            for weight, _, term_spans in weighted:
-                if span := term_spans[index]:
-                    spans += span
+            for weight, _, term_ranges in weighted:
+                if postings := term_ranges[index]:
+                    ranges += postings
                     weights.append(weight)
             if not weights or top_k < 1:
                 continue
@@ -92,7 +94,7 @@ class Snapshot:
                 allowed = allow(part) if allowed is None else allow(part) & allowed
             floor = hits[-1][0] if len(hits) == top_k else -math.inf
             saturation = self._saturation(segment)
-            query = scorers.SegmentQuery(spans, weights, saturation, allowed, top_k, floor)
+            query = scorers.SegmentQuery(ranges, weights, saturation, allowed, top_k, floor)
             numbers, scores = scorer(segment, query)
             needs_sorting = bool(hits) and len(numbers) > 0
             hits += zip(scores.tolist(), repeat(segment), numbers.tolist())
@@ -101,8 +103,8 @@ class Snapshot:
                 del hits[top_k:]
         return hits
 
-    def _weigh(self, terms: Iterable[str]) -> list[tuple[float, str, Spans]]:
-        """Each known term's weight and its span in every segment, heaviest first.
+    def _weigh(self, terms: Iterable[str]) -> list[tuple[float, str, PostingRanges]]:
+        """Each known term's weight and its postings' range in every segment, heaviest first.
 
         Floating-point sums depend on their order, so it must not depend on the segments.
         """
@@ -113,34 +115,34 @@ class Snapshot:
         weighted.sort(reverse=True)
         return weighted
 
-    def _look_up(self, term: str) -> tuple[float, Spans] | None:
-        spans, holders = [], 0
+    def _look_up(self, term: str) -> tuple[float, PostingRanges] | None:
+        ranges, document_frequency = [], 0
         for part in self.parts:
-            spans.append(span := part.segment.span(term))
-            if span:
-                holders += part.holders(*span)
-        if not holders:
+            ranges.append(postings := part.segment.posting_range(term))
+            if postings:
+                document_frequency += part.document_frequency(*postings)
+        if not document_frequency:
             return None
         if len(self._terms) >= CACHED_TERMS:
             self._terms.clear()
-        weight = self.scoring.weight(holders, self.count, self._mean_okapi_idf)
-        self._terms[term] = known = weight, spans
+        weight = self.scoring.weight(document_frequency, self.count, self._mean_okapi_idf)
+        self._terms[term] = known = weight, ranges
         return known
 
     def _saturation(self, segment: Segment) -> NDArray[np.float64]:
         if segment not in self._saturations:
             self._saturations[segment] = self.scoring.saturation(
-                segment.shape_frequencies, segment.shape_lengths, self._total_length / self.count
+                segment.impact_frequencies, segment.impact_lengths, self._total_length / self.count
             )
         return self._saturations[segment]
 
     def _mean_okapi_idf(self) -> float:
         if self._okapi_mean is None:
-            holders: Counter[str] = Counter()
+            frequencies: Counter[str] = Counter()
             for part in self.parts:
-                counts = part.holders_by_term().tolist()
-                holders.update(dict(zip(part.segment.terms, counts, strict=True)))
-            spread = Counter(filter(None, holders.values()))
-            total = math.fsum(terms * okapi_idf(held, self.count) for held, terms in spread.items())
+                counts = part.document_frequencies().tolist()
+                frequencies.update(dict(zip(part.segment.terms, counts, strict=True)))
+            spread = Counter(filter(None, frequencies.values()))
+            total = math.fsum(terms * okapi_idf(df, self.count) for df, terms in spread.items())
             self._okapi_mean = total / spread.total()
         return self._okapi_mean

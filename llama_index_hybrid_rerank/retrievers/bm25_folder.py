@@ -16,7 +16,7 @@ from llama_index_hybrid_rerank.retrievers.bm25_stock import (
     read_stock_folder,
 )
 from llama_index_hybrid_rerank.stores.base import LexicalStore, settings_from_attributes
-from llama_index_hybrid_rerank.stores.embedded.saved import read_options
+from llama_index_hybrid_rerank.stores.embedded.backends import read_options
 from llama_index_hybrid_rerank.stores.embedded.store import SAVED_FILE, STORE_FILE, BM25Store
 from llama_index_hybrid_rerank.stores.settings import RequestedSettings, StoreSettings
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import Stemmer
-from llama_index.core.schema import BaseNode, Document, MetadataMode
-from llama_index.core.vector_stores.utils import metadata_dict_to_node
+from llama_index.core.schema import BaseNode, MetadataMode
 
 from llama_index_hybrid_rerank.analysis import Analyzer, detect_language, resolve_language
+from llama_index_hybrid_rerank.compat.node_layout import node_from_payload
 from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError
 
 STOCK_TOKEN_PATTERN = r"(?u)\b\w\w+\b"
@@ -103,7 +103,8 @@ def read_stock_folder(folder: Path, encoding: str) -> StockFolder:
         text = (folder / STOCK_OPTIONS_FILE).read_text(encoding=encoding)
         options = json.loads(text.removeprefix("\ufeff"))
         parameters = json.loads((folder / "params.index.json").read_bytes())
-        nodes = list(_read_nodes(folder / "corpus.jsonl"))
+        with (folder / "corpus.jsonl").open("rb") as lines:
+            nodes = [node_from_payload(json.loads(line)) for line in lines if line.strip()]
         mask = options.get("corpus_weight_mask") or [1] * len(nodes)
         # A lost line would shift the mask onto other nodes, and show those that it should hide.
         if not len(nodes) == len(mask) == parameters["num_docs"]:
@@ -123,12 +124,3 @@ def read_stock_folder(folder: Path, encoding: str) -> StockFolder:
             f"The stock BM25 retriever's files in {folder} are incomplete or damaged "
             f"({type(error).__name__}: {error}). Build the retriever from its nodes again."
         ) from error
-
-
-def _read_nodes(corpus: Path) -> Iterator[BaseNode]:
-    with corpus.open("rb") as lines:
-        for entry in map(json.loads, filter(bytes.strip, lines)):
-            if entry.get("_node_type") == Document.class_name():
-                yield Document.from_json(entry["_node_content"])
-            else:
-                yield metadata_dict_to_node(entry)

@@ -2,7 +2,7 @@
 
 import random
 
-from llama_index_hybrid_rerank.bm25 import Entry, Scoring, Snapshot, build_segments
+from llama_index_hybrid_rerank.bm25 import AnalyzedDocument, IndexSnapshot, Scoring, build_segments
 
 
 def words(rng, count, vocabulary=60):
@@ -16,12 +16,14 @@ def corpus(size, *, seed=0, longest=30, vocabulary=60):
 
 
 def upsert(index, documents):
-    segments = list(build_segments(Entry(key, terms) for key, terms in documents.items()))
+    segments = list(
+        build_segments(AnalyzedDocument(key, terms) for key, terms in documents.items())
+    )
     return index.changed(delete=index.locate(documents), add=segments)
 
 
 def build(documents, **scoring):
-    return upsert(Snapshot(Scoring(**scoring)), documents)
+    return upsert(IndexSnapshot(Scoring(**scoring)), documents)
 
 
 def ranking(index, terms, top_k=1000, allow=None):

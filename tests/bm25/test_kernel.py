@@ -42,10 +42,10 @@ def test_the_kernel_equals_numpy_to_the_last_bit(documents, scoring, monkeypatch
         assert compiled == plain
 
 
-def test_more_shapes_than_sixteen_bits_hold(monkeypatch):
+def test_more_impacts_than_sixteen_bits_hold(monkeypatch):
     terms = [f"t{n}" for n in range(100) for _ in range(n + 1)]
     index = build({f"d{extra}": terms + ["pad"] * extra for extra in range(700)})
-    assert index.parts[0].segment.shapes.dtype == np.uint32
+    assert index.parts[0].segment.impacts.dtype == np.uint32
     compiled, plain = both_ways(monkeypatch, lambda: ranking(index, ["t99", "t3"], 3))
     assert compiled == plain
     assert [key for key, _ in plain] == ["d0", "d1", "d2"]

@@ -2,7 +2,13 @@ import random
 
 import pytest
 
-from llama_index_hybrid_rerank.bm25 import Entry, Scoring, Snapshot, build_segments, merging
+from llama_index_hybrid_rerank.bm25 import (
+    AnalyzedDocument,
+    IndexSnapshot,
+    Scoring,
+    build_segments,
+    merging,
+)
 from tests.bm25.corpora import build, corpus, ranking, upsert, words
 
 
@@ -33,7 +39,7 @@ def test_ties_go_by_key_whatever_the_order_of_writes():
     for seed in range(5):
         keys = [f"k{number:03}" for number in range(60)]
         random.Random(seed).shuffle(keys)
-        index = Snapshot(Scoring())
+        index = IndexSnapshot(Scoring())
         for key in keys:
             index = upsert(index, {key: ["same"] * 200})
         assert [key for key, _ in ranking(index, ["same"], 7)] == sorted(keys)[:7]
@@ -49,12 +55,12 @@ def test_a_snapshot_is_unchanged_by_later_writes():
 
 def test_empty_and_blank_indexes_find_nothing():
     blank = build({"a": [], "b": []})
-    assert ranking(Snapshot(Scoring()), ["x"]) == ranking(blank, ["x"]) == []
+    assert ranking(IndexSnapshot(Scoring()), ["x"]) == ranking(blank, ["x"]) == []
     assert blank.changed(delete=blank.locate(["a"])).count == 1
 
 
 def test_single_inserts_leave_few_segments():
-    index = Snapshot(Scoring())
+    index = IndexSnapshot(Scoring())
     for key, terms in corpus(600, longest=200).items():
         index = upsert(index, {key: terms})
         assert len(index.parts) <= 5
@@ -71,7 +77,9 @@ def test_endless_upserts_keep_neither_dead_documents_nor_dead_terms():
 def test_a_batch_past_the_size_limit_becomes_several_segments(monkeypatch):
     monkeypatch.setattr(merging, "MAX_SEGMENT_SIZE", 1000)
     documents = corpus(300)
-    segments = list(build_segments((Entry(*item) for item in documents.items()), max_size=1000))
-    index = Snapshot(Scoring()).changed(add=segments)
+    segments = list(
+        build_segments((AnalyzedDocument(*item) for item in documents.items()), max_size=1000)
+    )
+    index = IndexSnapshot(Scoring()).changed(add=segments)
     assert len(index.parts) > 3
     assert ranking(index, ["w3", "w9"], 20) == ranking(build(documents), ["w3", "w9"], 20)

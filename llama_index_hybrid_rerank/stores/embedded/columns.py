@@ -1,18 +1,25 @@
-"""One metadata field of one segment, inverted so that a filter costs no pass over the nodes."""
+"""Filters as masks of documents, from fields that are inverted so that none costs a scan."""
 
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import reduce
 from itertools import accumulate, chain
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from llama_index.core.vector_stores.types import FilterOperator, MetadataFilter
+from llama_index.core.vector_stores.types import (
+    FilterCondition,
+    FilterOperator,
+    MetadataFilter,
+    MetadataFilters,
+)
 from numpy.typing import NDArray
 
-from llama_index_hybrid_rerank.bm25.segment import Mask
+from llama_index_hybrid_rerank.bm25.segment import LiveSegment, Mask, Segment
 from llama_index_hybrid_rerank.errors import FilterError
 from llama_index_hybrid_rerank.filters.meaning import (
     COMPARISONS,
@@ -20,7 +27,13 @@ from llama_index_hybrid_rerank.filters.meaning import (
     compile_leaf,
     field_values,
 )
+from llama_index_hybrid_rerank.stores.embedded.node_codec import (
+    Fetch,
+    decode_filter_fields,
+    live_pages,
+)
 
+CACHED_COLUMNS = 64
 CACHED_MASKS = 16
 
 _EQUALITIES = (FilterOperator.EQ, FilterOperator.CONTAINS, FilterOperator.IN, FilterOperator.ANY)
@@ -31,9 +44,9 @@ _is_empty = compile_leaf(MetadataFilter(key="", value=None, operator=FilterOpera
 class _SortedValues:
     """Values of one type in order, with their documents; a range of values is one slice."""
 
-    def __init__(self, holders: dict[Any, list[int]]) -> None:
-        self.values = sorted(holders)
-        lists = [holders[value] for value in self.values]
+    def __init__(self, postings: dict[Any, list[int]]) -> None:
+        self.values = sorted(postings)
+        lists = [postings[value] for value in self.values]
         self.offsets = list(accumulate(map(len, lists), initial=0))
         self.documents = np.fromiter(chain.from_iterable(lists), dtype=np.intp)
 
@@ -58,7 +71,7 @@ class _SortedValues:
 
 
 class Column:
-    """Gives the answers of `filters.compile_leaf` for every document of a segment at once."""
+    """One field of one segment: the answers of `compile_leaf` for all its documents at once."""
 
     def __init__(self, size: int, fields: Iterable[tuple[int, Any]]) -> None:
         """`fields` are the number and the field of each document in which it is not null."""
@@ -124,3 +137,60 @@ class Column:
         if slices:
             mask[np.concatenate(slices)] = True
         return mask
+
+
+class FilterMasks:
+    """Reads a segment's column when a filter first names its key; it goes with the segment."""
+
+    def __init__(self) -> None:
+        # With each column, how many documents were alive when it was read.
+        self._columns: WeakKeyDictionary[Segment, dict[str, tuple[int, Column]]] = (
+            WeakKeyDictionary()
+        )
+
+    def passing(self, filters: MetadataFilters, fetch: Fetch, part: LiveSegment) -> Mask:
+        """The documents that pass normalised filters. It means nothing for deleted ones."""
+        known = self._columns.get(part.segment, {})
+        keys = set(_keys(filters))
+        # Documents are only ever deleted, so a column serves every later state of its segment,
+        # but not the reader of an earlier one.
+        columns = {key: known[key][1] for key in keys if known.get(key, (-1,))[0] >= part.count}
+        if len(columns) < len(keys):
+            fresh = _read_columns(keys - columns.keys(), part, fetch)
+            known = known | {key: (part.count, column) for key, column in fresh.items()}
+            self._columns[part.segment] = dict(list(known.items())[-CACHED_COLUMNS:])
+            columns |= fresh
+        return _mask(filters, columns, len(part.segment.keys))
+
+
+def _keys(filters: MetadataFilters) -> Iterator[str]:
+    for part in filters.filters:
+        if isinstance(part, MetadataFilter):
+            yield part.key
+        else:
+            yield from _keys(part)
+
+
+def _read_columns(keys: set[str], part: LiveSegment, fetch: Fetch) -> dict[str, Column]:
+    found: dict[str, list[tuple[int, Any]]] = {key: [] for key in keys}
+    for numbers, records in live_pages(part, fetch):
+        for number, fields in zip(numbers, decode_filter_fields(records), strict=True):
+            for key in keys:
+                if (field := fields.get(key)) is not None:
+                    found[key].append((number, field))
+    return {key: Column(len(part.segment.keys), fields) for key, fields in found.items()}
+
+
+def _mask(filters: MetadataFilters, columns: Mapping[str, Column], size: int) -> Mask:
+    if not filters.filters:
+        return np.full(size, filters.condition is not FilterCondition.OR)
+    masks = (
+        columns[part.key].mask(part)
+        if isinstance(part, MetadataFilter)
+        else _mask(part, columns, size)
+        for part in filters.filters
+    )
+    if filters.condition is FilterCondition.AND:
+        return reduce(np.logical_and, masks)
+    some = reduce(np.logical_or, masks)
+    return ~some if filters.condition is FilterCondition.NOT else some

@@ -14,21 +14,30 @@ from llama_index.core.schema import BaseNode, NodeWithScore
 from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.analysis import Analyzer
-from llama_index_hybrid_rerank.bm25 import Address, Entry, Segment, Snapshot, build_segments
+from llama_index_hybrid_rerank.bm25 import (
+    Address,
+    AnalyzedDocument,
+    IndexSnapshot,
+    Segment,
+    build_segments,
+)
 from llama_index_hybrid_rerank.bm25.segment import Mask
 from llama_index_hybrid_rerank.errors import StoreError
 from llama_index_hybrid_rerank.filters.meaning import normalize_filters
 from llama_index_hybrid_rerank.stores.base import LexicalStore, shallow_copy
-from llama_index_hybrid_rerank.stores.embedded import records
-from llama_index_hybrid_rerank.stores.embedded.durable import DurableStorage
-from llama_index_hybrid_rerank.stores.embedded.masks import FilterMasks
-from llama_index_hybrid_rerank.stores.embedded.memory import MemoryStorage
-from llama_index_hybrid_rerank.stores.embedded.saved import SavedStorage, save
-from llama_index_hybrid_rerank.stores.embedded.storage import (
+from llama_index_hybrid_rerank.stores.embedded import node_codec
+from llama_index_hybrid_rerank.stores.embedded.backends import (
+    FileBackend,
+    MemoryBackend,
+    SavedBackend,
+    StoreBackend,
+    save,
+)
+from llama_index_hybrid_rerank.stores.embedded.columns import FilterMasks
+from llama_index_hybrid_rerank.stores.embedded.node_codec import (
     PAYLOAD_TYPES,
     SOURCE,
     Fetch,
-    Storage,
     live_pages,
 )
 from llama_index_hybrid_rerank.stores.settings import RequestedSettings, StoreSettings
@@ -91,14 +100,14 @@ class BM25Store(LexicalStore):
         )
         if path is None:
             settings = request.for_new_store()
-            self._attach(MemoryStorage(Snapshot(settings.scoring)), settings, None)
+            self._attach(MemoryBackend(IndexSnapshot(settings.scoring)), settings, None)
         else:
             file, seed = _locate(path)
-            storage = DurableStorage(file, request, seed=seed)
-            self._attach(storage, storage.settings, file)
+            backend = FileBackend(file, request, seed=seed)
+            self._attach(backend, backend.settings, file)
 
-    def _attach(self, storage: Storage, settings: StoreSettings, path: Path | None) -> None:
-        self._storage, self._settings, self._path = storage, settings, path
+    def _attach(self, backend: StoreBackend, settings: StoreSettings, path: Path | None) -> None:
+        self._backend, self._settings, self._path = backend, settings, path
         self.analyzer, self.metadata_keys = settings.analyzer, settings.metadata_keys
         self.settings = settings
         self._masks = FilterMasks()
@@ -124,20 +133,20 @@ class BM25Store(LexicalStore):
         nodes = self._checked_nodes(nodes)
         latest = {node.node_id: node for node in nodes}
         # The slow part, and all that can refuse a node, comes before any lock is taken.
-        segments = list(build_segments(map(self._entry, latest.values()), PAYLOAD_TYPES))
-        self._storage.write(lambda snapshot, _: snapshot.locate(latest), segments)
+        segments = list(build_segments(map(self._analyzed, latest.values()), PAYLOAD_TYPES))
+        self._backend.write(lambda snapshot, _: snapshot.locate(latest), segments)
         return [node.node_id for node in nodes]
 
     def delete(self, ref_doc_id: str) -> None:
         self._check_ref_doc_id(ref_doc_id)
 
-        def of_document(snapshot: Snapshot, fetch: Fetch) -> list[Address]:
+        def of_document(snapshot: IndexSnapshot, fetch: Fetch) -> list[Address]:
             checksum = _source_checksum(ref_doc_id)
-            suspects = _live(snapshot, lambda segment: segment.payload[SOURCE] == checksum)
-            pairs = zip(suspects, records.decode(fetch(suspects)), strict=True)
+            candidates = _live(snapshot, lambda segment: segment.payload[SOURCE] == checksum)
+            pairs = zip(candidates, node_codec.decode(fetch(candidates)), strict=True)
             return [address for address, node in pairs if node.ref_doc_id == ref_doc_id]
 
-        self._storage.write(of_document)
+        self._backend.write(of_document)
 
     def delete_nodes(
         self, node_ids: Sequence[str] | None = None, filters: MetadataFilters | None = None
@@ -145,7 +154,7 @@ class BM25Store(LexicalStore):
         keys = None if node_ids is None else self._checked_ids(node_ids)
         group = normalize_filters(filters)
 
-        def chosen(snapshot: Snapshot, fetch: Fetch) -> list[Address]:
+        def chosen(snapshot: IndexSnapshot, fetch: Fetch) -> list[Address]:
             if group is None:
                 return snapshot.locate(keys or ())
             passing = {
@@ -155,36 +164,36 @@ class BM25Store(LexicalStore):
                 return _live(snapshot, lambda segment: passing[segment])
             return [(segment, n) for segment, n in snapshot.locate(keys) if passing[segment][n]]
 
-        self._storage.write(chosen)
+        self._backend.write(chosen)
 
     def clear(self) -> None:
-        self._storage.write(lambda snapshot, _: _live(snapshot))
+        self._backend.write(lambda snapshot, _: _live(snapshot))
 
     def count(self) -> int:
-        return self._storage.read(lambda snapshot, _: snapshot.count)
+        return self._backend.read(lambda snapshot, _: snapshot.count)
 
     def close(self) -> None:
-        self._storage.close()
+        self._backend.close()
 
     def get_nodes(self, node_ids: Sequence[str]) -> list[BaseNode]:
         keys = self._checked_ids(node_ids)
-        return records.decode(self._storage.read(lambda index, fetch: fetch(index.locate(keys))))
+        return node_codec.decode(self._backend.read(lambda index, fetch: fetch(index.locate(keys))))
 
     def iter_nodes(self) -> Iterator[BaseNode]:
         """Copies of all nodes, as they were when this was called."""
-        return (node for page in self._storage.read(_all_pages) for node in records.decode(page))
+        return (node for page in self._backend.read(_all_pages) for node in node_codec.decode(page))
 
     def search_terms(
         self, terms: Sequence[str], *, top_k: int, filters: MetadataFilters | None = None
     ) -> list[NodeWithScore]:
         limit, group = self._checked_search(terms, top_k), normalize_filters(filters)
 
-        def search(snapshot: Snapshot, fetch: Fetch) -> tuple[list[bytes], list[float]]:
+        def search(snapshot: IndexSnapshot, fetch: Fetch) -> tuple[list[bytes], list[float]]:
             allow = None if group is None else partial(self._masks.passing, group, fetch)
             hits = snapshot.search(terms, top_k=limit, allow=allow)
             return fetch([hit[1:] for hit in hits]), [hit[0] for hit in hits]
 
-        return records.decode_hits(*self._storage.read(search))
+        return node_codec.decode_hits(*self._backend.read(search))
 
     def __repr__(self) -> str:
         place = "" if self._path is None else f"{str(self._path)!r}, "
@@ -195,45 +204,45 @@ class BM25Store(LexicalStore):
 
     def __getstate__(self) -> dict[str, Any]:
         """Records and no postings, so that it opens in a release with other terms."""
-        ours = (self._storage, self._settings, self._masks)
+        ours = (self._backend, self._settings, self._masks)
         attributes = {
             name: value for name, value in vars(self).items() if not any(value is o for o in ours)
         }
         return {
             "version": PICKLE_VERSION,
             "settings": vars(self._settings),
-            "records": self._storage.read(_all_pages),
+            "records": self._backend.read(_all_pages),
             "attributes": attributes,  # a subclass may have its own
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_format_version("The pickled BM25Store", state["version"], PICKLE_VERSION, StoreError)
         settings = StoreSettings(**state["settings"])
-        self._attach(MemoryStorage(Snapshot(settings.scoring)), settings, None)
+        self._attach(MemoryBackend(IndexSnapshot(settings.scoring)), settings, None)
         vars(self).update(state["attributes"], _path=None)
         pairs = (
             pair
             for page in state["records"]
-            for pair in zip(records.decode(page), page, strict=True)
+            for pair in zip(node_codec.decode(page), page, strict=True)
         )
-        segments = list(build_segments(starmap(self._entry, pairs), PAYLOAD_TYPES))
-        self._storage.write(lambda *_: (), segments)
+        segments = list(build_segments(starmap(self._analyzed, pairs), PAYLOAD_TYPES))
+        self._backend.write(lambda *_: (), segments)
 
-    def _entry(self, node: BaseNode, record: bytes | None = None) -> Entry:
-        terms, record = self.node_terms(node), record or records.encode(node)
-        return Entry(node.node_id, terms, (record, _source_checksum(node.ref_doc_id)))
+    def _analyzed(self, node: BaseNode, record: bytes | None = None) -> AnalyzedDocument:
+        terms, record = self.node_terms(node), record or node_codec.encode(node)
+        return AnalyzedDocument(node.node_id, terms, (record, _source_checksum(node.ref_doc_id)))
 
     def _save(self, file: Path, options: Any) -> None:
         """For `BM25Retriever.persist`: a copy in one file, with the retriever's own options."""
-        save(self._storage, self._settings, file, options=options)
+        save(self._backend, self._settings, file, options=options)
 
     @classmethod
     def _load(cls, file: Path, request: RequestedSettings) -> tuple[Self, Any]:
         """The reverse of `_save`: a store whose writes stay in memory, and those options."""
-        storage = SavedStorage(file, request)
+        backend = SavedBackend(file, request)
         store = cls.__new__(cls)
-        store._attach(storage, storage.settings, None)
-        return store, storage.options
+        store._attach(backend, backend.settings, None)
+        return store, backend.options
 
 
 def _locate(path: str | os.PathLike[str]) -> tuple[Path, Path | None]:
@@ -244,11 +253,13 @@ def _locate(path: str | os.PathLike[str]) -> tuple[Path, Path | None]:
     return place / STORE_FILE, place / SAVED_FILE if os.path.isfile(place / SAVED_FILE) else None
 
 
-def _all_pages(snapshot: Snapshot, fetch: Fetch) -> list[list[bytes]]:
+def _all_pages(snapshot: IndexSnapshot, fetch: Fetch) -> list[list[bytes]]:
     return [page for part in snapshot.parts for _, page in live_pages(part, fetch)]
 
 
-def _live(snapshot: Snapshot, choose: Callable[[Segment], Mask] | None = None) -> list[Address]:
+def _live(
+    snapshot: IndexSnapshot, choose: Callable[[Segment], Mask] | None = None
+) -> list[Address]:
     addresses: list[Address] = []
     for part in snapshot.parts:
         numbers = part.numbers()

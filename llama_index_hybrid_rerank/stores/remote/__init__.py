@@ -1,1 +1,1 @@
-"""What the stores that live in a search engine have in common."""
+"""What the stores that live in a search server have in common."""

@@ -1,6 +1,6 @@
-"""A node's metadata in a form that any engine can filter on.
+"""A node's metadata in a form that any server can filter on.
 
-Engines give dots in keys a meaning, fix one type for a key and limit the number of keys. So no key
+Servers give dots in keys a meaning, fix one type for a key and limit the number of keys. So no key
 of the user's becomes a field: facts about all of them go into two fields of ours. Everything here
 is part of the stored format.
 """
@@ -61,7 +61,7 @@ def slot(key: str, value: Scalar) -> str:
 
 
 def is_orderable(value: Scalar) -> bool:
-    """Whether an engine can hold the value exactly, as a double or as short UTF-8."""
+    """Whether a server can hold the value exactly, as a double or as short UTF-8."""
     if isinstance(value, str):
         return len(value) <= MAX_ORDERED_CHARS and value == value.encode(errors="ignore").decode()
     return math.isfinite(value) if isinstance(value, float) else abs(value) < _LARGEST_EXACT_INTEGER

@@ -1,4 +1,4 @@
-"""The half of a store in a search engine that is the same for every engine."""
+"""The half of a store in a search server that is the same for every server."""
 
 import logging
 from collections import Counter
@@ -18,17 +18,21 @@ from llama_index_hybrid_rerank.filters.meaning import (
     normalize_filters,
 )
 from llama_index_hybrid_rerank.stores.base import LexicalStore, shallow_copy
-from llama_index_hybrid_rerank.stores.remote.engine import (
-    EmptiedError,
-    Engine,
-    EngineUnavailableError,
-    Indexer,
-    NodeTest,
-)
-from llama_index_hybrid_rerank.stores.remote.entries import PAGE_NODES, Entry, Hit, Key, entry_of
 from llama_index_hybrid_rerank.stores.remote.facet_filters import push_down
 from llama_index_hybrid_rerank.stores.remote.facets import document_token
-from llama_index_hybrid_rerank.stores.remote.settings import StoredSettings
+from llama_index_hybrid_rerank.stores.remote.server import (
+    PAGE_NODES,
+    Indexer,
+    Key,
+    NodeTest,
+    Server,
+    ServerEntry,
+    ServerHit,
+    ServerUnavailableError,
+    StoreClearedError,
+    StoredSettings,
+    entry_of,
+)
 from llama_index_hybrid_rerank.stores.settings import RequestedSettings, StoreSettings
 from llama_index_hybrid_rerank.stores.text import check_query
 
@@ -42,20 +46,20 @@ class NotCopyableError(StoreError, TypeError):
 
 
 class RemoteStore(LexicalStore):
-    """Settings kept with the data, and filters that run in the engine and are checked again.
+    """Settings kept with the data, and filters that run in the server and are checked again.
 
-    Nothing is created before the first `add`. If the engine is unreachable at first, the store
+    Nothing is created before the first `add`. If the server is unreachable at first, the store
     still opens, so that an application can start and degrade; every use then tries again.
     """
 
-    def __init__(self, engine: Engine[Any], request: RequestedSettings) -> None:
-        self._engine = engine
+    def __init__(self, server: Server[Any], request: RequestedSettings) -> None:
+        self._server = server
         self._request = request
         self._opened: tuple[StoredSettings, StoreSettings] | None = None
         self._exists = False
         try:
             self._reload()
-        except EngineUnavailableError as error:
+        except ServerUnavailableError as error:
             logger.warning("%s. The store's settings will be checked on first use.", error)
 
     @property  # type: ignore[misc]
@@ -86,14 +90,14 @@ class RemoteStore(LexicalStore):
         entries = [self._entry(node) for node in nodes]
         if not self._exists and self._create() != settings:
             entries = [self._entry(node) for node in nodes]  # another writer's settings came first
-        self._engine.write(
+        self._server.write(
             list({entry.node_id: entry for entry in entries}.values()), self._indexer
         )
         return [entry.node_id for entry in entries]
 
     def delete(self, ref_doc_id: str) -> None:
         self._check_ref_doc_id(ref_doc_id)
-        pages = self._engine.scan(self._engine.dialect.any_token([document_token(ref_doc_id)]))
+        pages = self._server.scan(self._server.dialect.any_token([document_token(ref_doc_id)]))
         self._remove(pages, lambda node: node.ref_doc_id == ref_doc_id)
 
     def delete_nodes(
@@ -103,12 +107,12 @@ class RemoteStore(LexicalStore):
         if node_ids is not None:
             self._remove(self._fetch(self._checked_ids(node_ids)), passes)
         elif condition is not None:
-            self._remove(self._engine.scan(condition), passes)
+            self._remove(self._server.scan(condition), passes)
 
     def clear(self) -> None:
         self._reload()
         if self._exists:
-            self._engine.clear()
+            self._server.clear()
 
     def rebuild(self) -> None:
         """Index every node again from its stored text, after an upgrade that changed the terms.
@@ -117,12 +121,12 @@ class RemoteStore(LexicalStore):
         """
         self._reload()
         if self._exists:
-            self._engine.rebuild(Indexer(StoredSettings.of(self.settings), self._entry))
+            self._server.rebuild(Indexer(StoredSettings.of(self.settings), self._entry))
 
     def count(self) -> int:
         if self._is_there():
-            with suppress(EmptiedError):
-                return self._engine.count()
+            with suppress(StoreClearedError):
+                return self._server.count()
         return 0
 
     def close(self) -> None:
@@ -132,14 +136,14 @@ class RemoteStore(LexicalStore):
         node_ids = self._checked_ids(node_ids)
         found: dict[str, BaseNode] = {}
         if self._is_there():
-            with suppress(EmptiedError):
+            with suppress(StoreClearedError):
                 found = {h.node.node_id: h.node for page in self._fetch(node_ids) for h in page}
         return [found[node_id] for node_id in node_ids if node_id in found]
 
     def iter_nodes(self) -> Iterator[BaseNode]:
         self._reload()
         if self._exists:
-            for page in self._engine.scan(None):
+            for page in self._server.scan(None):
                 yield from (hit.node for hit in page)
 
     def search(
@@ -155,7 +159,7 @@ class RemoteStore(LexicalStore):
         top_k = self._checked_search(terms, top_k)
         condition, passes = self._plan(filters)
         if terms and self._is_there():
-            with suppress(EmptiedError):
+            with suppress(StoreClearedError):
                 return scored(self._best(Counter(terms), condition, passes, top_k), top_k)
         return []
 
@@ -165,7 +169,7 @@ class RemoteStore(LexicalStore):
     def __reduce__(self) -> NoReturn:
         raise NotCopyableError(
             f"{type(self).__name__} cannot be pickled or deep-copied: its nodes live in "
-            f"{self._engine.name}. Open the store again with a client where you need it."
+            f"{self._server.name}. Open the store again with a client where you need it."
         )
 
     @property
@@ -176,20 +180,22 @@ class RemoteStore(LexicalStore):
     def _indexer(self) -> Indexer:
         return Indexer(self._stored, self._entry)
 
-    def _entry(self, node: BaseNode) -> Entry:
+    def _entry(self, node: BaseNode) -> ServerEntry:
         return entry_of(node, self.node_terms(node))
 
-    def _best(self, terms: Counter[str], condition: Any, passes: NodeTest, top_k: int) -> list[Hit]:
-        """Asks until enough hits pass or the engine has no more.
+    def _best(
+        self, terms: Counter[str], condition: Any, passes: NodeTest, top_k: int
+    ) -> list[ServerHit]:
+        """Asks until enough hits pass or the server has no more.
 
         A later page excludes what was seen. An offset would lose hits among tied scores, or when
         a write shifts the ranks between two requests.
         """
-        kept: list[Hit] = []
+        kept: list[ServerHit] = []
         seen: list[Key] = []
         limit = min(top_k, _MAX_HITS_PER_REQUEST)
         while True:
-            page = self._engine.best(terms, condition, limit, seen)
+            page = self._server.best(terms, condition, limit, seen)
             kept.extend(hit for hit in page if passes(hit.node))
             if len(kept) >= top_k or len(page) < limit:
                 return kept
@@ -197,23 +203,23 @@ class RemoteStore(LexicalStore):
             limit = min(limit * 8, _MAX_HITS_PER_REQUEST)
 
     def _plan(self, filters: MetadataFilters | None) -> tuple[Any, NodeTest]:
-        """The engine's condition, and the check that has the last word."""
+        """The server's condition, and the check that has the last word."""
         filters = normalize_filters(filters)
         if filters is None:
             return None, lambda node: True
         passes = compile_filters(filters)
-        return push_down(filters, self._engine.dialect), lambda node: passes(filter_fields(node))
+        return push_down(filters, self._server.dialect), lambda node: passes(filter_fields(node))
 
-    def _fetch(self, node_ids: list[str]) -> Iterator[list[Hit]]:
+    def _fetch(self, node_ids: list[str]) -> Iterator[list[ServerHit]]:
         for batch in iter_batch(dict.fromkeys(node_ids), PAGE_NODES):
             wanted = set(batch)
-            yield [hit for hit in self._engine.fetch(batch) if hit.node.node_id in wanted]
+            yield [hit for hit in self._server.fetch(batch) if hit.node.node_id in wanted]
 
-    def _remove(self, pages: Iterator[list[Hit]], passes: NodeTest) -> None:
+    def _remove(self, pages: Iterator[list[ServerHit]], passes: NodeTest) -> None:
         self._reload()
         if self._exists:
             keys = ([hit.key for hit in page if passes(hit.node)] for page in pages)
-            self._engine.remove(filter(None, keys), self._indexer)
+            self._server.remove(filter(None, keys), self._indexer)
 
     def _is_there(self) -> bool:
         """Once the store has been seen, a read costs no second request."""
@@ -222,19 +228,19 @@ class RemoteStore(LexicalStore):
         return self._exists
 
     def _create(self) -> StoredSettings:
-        self._engine.create(self._stored)
+        self._server.create(self._stored)
         return self._reload()[0]
 
     def _reload(self) -> tuple[StoredSettings, StoreSettings]:
         """Read and check the stored settings. Every write begins here."""
-        text = self._engine.read_settings()
+        text = self._server.read_settings()
         opened = self._opened
         if text is None:
             if opened is None:
                 settings = self._request.for_new_store()
                 opened = StoredSettings.of(settings), settings
         else:
-            stored = StoredSettings.parse(text, self._engine.name)
+            stored = StoredSettings.parse(text, self._server.name)
             if opened is None or opened[0] != stored:
                 opened = stored, self._settings_for(stored)
         self._opened, self._exists = opened, text is not None
@@ -242,16 +248,16 @@ class RemoteStore(LexicalStore):
 
     def _settings_for(self, stored: StoredSettings) -> StoreSettings:
         options = stored.model_dump(exclude={"format", "analyzer_version"})
-        settings = self._request.for_existing_store(self._engine.name, **options)
+        settings = self._request.for_existing_store(self._server.name, **options)
         if stored.analyzer_version != settings.terms_version:
             logger.warning(
                 "%s was indexed under other rules for terms, so some words may not be found. "
                 "Call rebuild() once every writer is upgraded.",
-                self._engine.name,
+                self._server.name,
             )
         return settings
 
 
-def scored(hits: Sequence[Hit], top_k: int) -> list[NodeWithScore]:
+def scored(hits: Sequence[ServerHit], top_k: int) -> list[NodeWithScore]:
     ordered = sorted(hits, key=lambda hit: (-hit.score, hit.node.node_id))
     return [NodeWithScore(node=hit.node, score=hit.score) for hit in ordered[:top_k]]

@@ -7,7 +7,6 @@ import pytest
 
 from llama_index_hybrid_rerank import Analyzer, BM25Retriever, BM25Store
 from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError
-from llama_index_hybrid_rerank.stores.embedded import state, tables
 from tests.helpers import ids, node, where
 from tests.stores.embedded.common import fresh, scores, stored_ids
 
@@ -31,10 +30,15 @@ def folder_bytes(path):
     return {file.name: file.read_bytes() for file in path.parent.iterdir()}
 
 
+def opened_without_analysing(path, monkeypatch, **options):
+    with monkeypatch.context() as patch:
+        patch.setattr(Analyzer, "__call__", None)
+        return BM25Store(path, **options)
+
+
 def test_settings_and_scores_come_from_the_file_without_analysing_again(path, monkeypatch):
     expected = scores(fresh(NODES, language="pt", k1=1.2, b=0.5), "rescisoes de fretes")
-    monkeypatch.setattr(state, "_index_again", None)
-    with BM25Store(path) as store:
+    with opened_without_analysing(path, monkeypatch) as store:
         assert (store.analyzer.language, store.k1, store.b) == ("pt", 1.2, 0.5)
         assert scores(store, "rescisoes de fretes") == expected
     BM25Store(path, language="Portuguese", k1=1.2, method="lucene").close()
@@ -134,8 +138,11 @@ def test_a_refused_file_keeps_the_log_that_a_crash_left(path, tmp_path):
     assert [copy.read_bytes() for copy in copies] == before
 
 
-def test_a_large_file_is_checked_as_it_is_read(path, monkeypatch):
-    monkeypatch.setattr(tables, "FULL_CHECK_BYTES", 0)
+def test_a_large_file_is_checked_as_it_is_read(path):
+    large = node("large", "", attachment="x" * 9_000_000)
+    large.excluded_embed_metadata_keys = ["attachment"]
+    with BM25Store(path) as store:
+        store.add([large])
     flip(path, b"mero 17")
     with BM25Store(path) as store:
         assert ids(store.search("18", top_k=1)) == ["n18"]
@@ -172,10 +179,10 @@ def test_postings_are_rebuilt_once_when_the_analyzer_changes(path, monkeypatch):
     with BM25Store(path) as store:
         store.delete_nodes(["n3"])
     expected = scores(fresh(NODES[:3] + NODES[4:], language="pt", k1=1.2, b=0.5), "frete 3")
-    for _ in range(2):
-        with BM25Store(path, analyzer=NextRelease("pt")) as store:
-            assert scores(store, "frete 3") == expected
-        monkeypatch.setattr(state, "_index_again", None)
+    with BM25Store(path, analyzer=NextRelease("pt")) as store:
+        assert scores(store, "frete 3") == expected
+    with opened_without_analysing(path, monkeypatch, analyzer=NextRelease("pt")) as store:
+        assert scores(store, "frete 3") == expected
 
 
 def test_two_releases_share_a_file_during_a_deploy(path):

@@ -9,7 +9,7 @@ import pytest
 
 from llama_index_hybrid_rerank import Analyzer, BM25Retriever, BM25Store
 from llama_index_hybrid_rerank.errors import StoreError
-from llama_index_hybrid_rerank.stores.embedded import durable
+from llama_index_hybrid_rerank.stores.embedded import backends
 from tests.helpers import ids, node, where
 from tests.stores.embedded.common import fresh, scores, stored_ids
 
@@ -129,7 +129,7 @@ def test_a_kill_loses_no_acknowledged_write_and_leaves_no_half_batch(tmp_path):
 
 def test_a_kill_between_the_nodes_and_their_postings_undoes_the_batch(tmp_path):
     def child():
-        durable.write_state = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        backends.write_state = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
         store.add([node("a-0", "replaced"), node("large", "x" * 3_000_000)])
 
     with BM25Store(tmp_path) as store:

@@ -3,6 +3,7 @@ import random
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from zlib import crc32
 
 import pytest
 from llama_index.core.vector_stores import MetadataFilters
@@ -10,7 +11,6 @@ from llama_index.core.vector_stores import MetadataFilters
 from llama_index_hybrid_rerank import Analyzer, BM25Store
 from llama_index_hybrid_rerank.bm25 import merging
 from llama_index_hybrid_rerank.errors import ConfigurationError, FilterError, InputError, StoreError
-from llama_index_hybrid_rerank.stores.embedded import store as store_module
 from llama_index_hybrid_rerank.stores.text import MAX_NODE_CHARS, MAX_QUERY_CHARS
 from tests.helpers import ids, node, where
 from tests.stores.embedded.common import fresh, scores, stored_ids
@@ -88,10 +88,10 @@ def test_deleting_with_no_condition_deletes_nothing(store):
     assert store.count() == 1
 
 
-def test_documents_whose_checksums_collide_are_told_apart(store, monkeypatch):
-    monkeypatch.setattr(store_module, "_source_checksum", lambda ref_doc_id: 7)
-    store.add([node("a", "x", document="one"), node("b", "x", document="two")])
-    store.delete("one")
+def test_documents_whose_checksums_collide_are_told_apart(store):
+    assert crc32(b"plumless") == crc32(b"buckeroo")
+    store.add([node("a", "x", document="plumless"), node("b", "x", document="buckeroo")])
+    store.delete("plumless")
     assert stored_ids(store) == ["b"]
 
 

@@ -1,4 +1,4 @@
-"""Engines that are down, hang or answer in part, played by sockets on loopback."""
+"""Servers that are down, hang or answer in part, played by sockets on loopback."""
 
 import json
 import socket
@@ -34,7 +34,7 @@ def opensearch(port, timeout=0.2):
 
 
 @pytest.fixture
-def engine():
+def server():
     """Refuses connections; after `listen()` it takes them and never answers."""
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
@@ -68,8 +68,8 @@ def fused(store, **options):
 
 
 @pytest.mark.parametrize("connect", [qdrant, opensearch])
-async def test_an_engine_that_is_down_fails_with_the_cause_or_degrades(engine, connect, caplog):
-    store = connect(engine.getsockname()[1])
+async def test_a_server_that_is_down_fails_with_the_cause_or_degrades(server, connect, caplog):
+    store = connect(server.getsockname()[1])
     assert "will be checked on first use" in caplog.text
     for use in (store.count, store.clear, lambda: store.add([node("a", "pump")])):
         with pytest.raises(StoreError, match=r"'docs' did not answer.*refused") as caught:
@@ -83,18 +83,18 @@ async def test_an_engine_that_is_down_fails_with_the_cause_or_degrades(engine, c
 
 
 @pytest.mark.parametrize("connect", [qdrant, opensearch])
-def test_an_engine_that_hangs_fails_at_the_client_s_timeout(engine, connect):
-    store = connect(engine.getsockname()[1])
-    engine.listen()
+def test_a_server_that_hangs_fails_at_the_client_s_timeout(server, connect):
+    store = connect(server.getsockname()[1])
+    server.listen()
     with pytest.raises(StoreError, match=r"did not answer.*timed out"):
         store.search("pump", top_k=1)
 
 
 @pytest.mark.parametrize("connect", [qdrant, opensearch])
-def test_the_retriever_s_timeout_cuts_a_longer_one_short(engine, connect):
-    store = connect(engine.getsockname()[1], timeout=600)
+def test_the_retriever_s_timeout_cuts_a_longer_one_short(server, connect):
+    store = connect(server.getsockname()[1], timeout=600)
     strict, lenient = fused(store, timeout=1), fused(store, timeout=1, on_error="degrade")
-    engine.listen()
+    server.listen()
     with pytest.raises(StageTimeoutError):
         strict.retrieve("pump")
     assert ids(lenient.retrieve("pump")) == ["dense"]
@@ -124,8 +124,8 @@ def test_a_partial_answer_with_status_200_is_an_error(flaw):
             store.search("pump", top_k=1)
 
 
-def test_opensearch_arguments_are_checked_before_any_request(engine):
-    url = f"http://127.0.0.1:{engine.getsockname()[1]}"
+def test_opensearch_arguments_are_checked_before_any_request(server):
+    url = f"http://127.0.0.1:{server.getsockname()[1]}"
     for name in ("", "docs*", "a,b", "_all", None):
         with pytest.raises(ConfigurationError, match="one index"):
             OpenSearchBM25Store(client=OpenSearch(url), index_name=name)

@@ -2,22 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any
 
 from opensearchpy import OpenSearch, exceptions
 from opensearchpy.helpers import streaming_bulk
 
 from llama_index_hybrid_rerank.errors import ConfigurationError, InputError, StoreError
-from llama_index_hybrid_rerank.stores.remote.engine import EngineUnavailableError, Indexer
-from llama_index_hybrid_rerank.stores.remote.entries import PAGE_NODES, Entry, Hit, Key
 from llama_index_hybrid_rerank.stores.remote.facet_filters import Dialect
 from llama_index_hybrid_rerank.stores.remote.facets import digest
 from llama_index_hybrid_rerank.stores.remote.opensearch.dialect import OpenSearchDialect, Query
-from llama_index_hybrid_rerank.stores.remote.opensearch.errors import (
-    BulkWriteError,
-    check_complete,
-    reason_of,
-)
 from llama_index_hybrid_rerank.stores.remote.opensearch.layout import (
     KEY_FIELD,
     RECORD_FIELD,
@@ -27,12 +21,33 @@ from llama_index_hybrid_rerank.stores.remote.opensearch.layout import (
     index_definition,
     indexed_term,
 )
-from llama_index_hybrid_rerank.stores.remote.settings import SETTINGS_KEY, StoredSettings
+from llama_index_hybrid_rerank.stores.remote.server import (
+    PAGE_NODES,
+    SETTINGS_KEY,
+    Indexer,
+    Key,
+    ServerEntry,
+    ServerHit,
+    ServerUnavailableError,
+    StoredSettings,
+)
 
 _BULK_BYTES = 5_000_000
+_FAILURES_SHOWN = 10
 _RETRIES_WHEN_BUSY = 3
 _NOT_FOUND, _CONFLICT = 404, 409
 _UNAVAILABLE = (502, 503, 504)
+
+
+class BulkWriteError(StoreError):
+    """Some nodes were refused, and the others were written. `failures` maps each id to why."""
+
+    def __init__(self, message: str, failures: Mapping[str, str] | None = None) -> None:
+        self.failures = dict(failures or {})
+        shown = [f"{key!r}: {why}" for key, why in islice(self.failures.items(), _FAILURES_SHOWN)]
+        if len(self.failures) > len(shown):
+            shown.append("the rest are in this error's `failures`")
+        super().__init__(f"{message}: {'; '.join(shown)}" if shown else message)
 
 
 class OpenSearchIndex:
@@ -67,7 +82,7 @@ class OpenSearchIndex:
                 if error.error != "resource_already_exists_exception":
                     raise
 
-    def write(self, entries: Sequence[Entry], indexer: Indexer) -> None:
+    def write(self, entries: Sequence[ServerEntry], indexer: Indexer) -> None:
         node_ids = {document_key(entry.node_id): entry.node_id for entry in entries}
         failures = self._bulk(
             {"_id": key, "_source": document(entry)}
@@ -107,18 +122,18 @@ class OpenSearchIndex:
     def count(self) -> int:
         return int(self._search({"size": 0, "track_total_hits": True})["total"]["value"])
 
-    def fetch(self, node_ids: Sequence[str]) -> list[Hit]:
+    def fetch(self, node_ids: Sequence[str]) -> list[ServerHit]:
         keys = [document_key(node_id) for node_id in node_ids]
         body = {"query": {"ids": {"values": keys}}, "size": len(keys), "_source": [RECORD_FIELD]}
         return [_hit(row) for row in self._search(body)["hits"]]
 
-    def scan(self, condition: Query | None) -> Iterator[list[Hit]]:
+    def scan(self, condition: Query | None) -> Iterator[list[ServerHit]]:
         for page in self._pages(condition, _source=[RECORD_FIELD]):
             yield [_hit(row) for row in page]
 
     def best(
         self, terms: Mapping[str, int], condition: Query | None, limit: int, skip: Sequence[Key]
-    ) -> list[Hit]:
+    ) -> list[ServerHit]:
         indexed = {indexed_term(term): count for term, count in terms.items()}
         query = {
             # A term query takes its value as it is: there is no syntax to escape.
@@ -156,7 +171,7 @@ class OpenSearchIndex:
                 allow_partial_search_results=False,
                 **parameters,
             )
-        check_complete(response, self.name)
+        _check_complete(response, self.name)
         return response["hits"]
 
     def _delete(self, keys: Iterable[Key]) -> None:
@@ -188,7 +203,7 @@ class OpenSearchIndex:
             for _, result in results:
                 [item] = result.values()
                 if item["status"] != harmless:
-                    failures[item["_id"]] = reason_of(item.get("error"))
+                    failures[item["_id"]] = _reason_of(item.get("error"))
         if not failures:
             self._refresh()
         else:
@@ -207,19 +222,40 @@ class OpenSearchIndex:
         try:
             yield
         except exceptions.ConnectionError as error:
-            raise EngineUnavailableError(f"{self.name} did not answer: {error}") from error
+            raise ServerUnavailableError(f"{self.name} did not answer: {error}") from error
         except exceptions.TransportError as error:
             details = error.info.get("error") if isinstance(error.info, dict) else error.error
-            reason = reason_of(details)
+            reason = _reason_of(details)
             if "maxClauseCount" in str(details):
                 raise InputError(
                     f"The query has more distinct terms than {self.name} accepts ({reason})"
                 ) from error
-            kind = EngineUnavailableError if error.status_code in _UNAVAILABLE else StoreError
+            kind = ServerUnavailableError if error.status_code in _UNAVAILABLE else StoreError
             raise kind(f"{self.name} failed with status {error.status_code}: {reason}") from error
         except exceptions.OpenSearchException as error:
             raise StoreError(f"{self.name} failed: {error}") from error
 
 
-def _hit(row: Mapping[str, Any]) -> Hit:
-    return Hit(row["_id"], row["_source"].get(RECORD_FIELD, {}), row.get("_score") or 0.0)
+def _hit(row: Mapping[str, Any]) -> ServerHit:
+    return ServerHit(row["_id"], row["_source"].get(RECORD_FIELD, {}), row.get("_score") or 0.0)
+
+
+def _reason_of(error: Any) -> str:
+    """The innermost cause in an error of the server's."""
+    if not isinstance(error, dict):
+        return str(error)
+    inner = error.get("caused_by") or next(iter(error.get("root_cause", [])), None)
+    return _reason_of(inner) if inner else f"{error.get('type')}: {error.get('reason')}"
+
+
+def _check_complete(response: Mapping[str, Any], name: str) -> None:
+    """A search that lost a shard or ran out of time can still come back as 200 OK."""
+    shards = response["_shards"]
+    if shards["failed"] or shards["successful"] < shards["total"]:
+        reasons = {_reason_of(failure.get("reason")) for failure in shards.get("failures", [])}
+        raise StoreError(
+            f"{name} answered from {shards['successful']} of {shards['total']} shards, so the "
+            f"result was discarded: {'; '.join(sorted(reasons)) or 'no copy is available'}"
+        )
+    if response.get("timed_out") or response.get("terminated_early"):
+        raise StoreError(f"{name} stopped the search early, so the result was discarded")

@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from llama_index_hybrid_rerank.stores.remote.entries import Entry
 from llama_index_hybrid_rerank.stores.remote.facets import digest
 from llama_index_hybrid_rerank.stores.remote.opensearch.dialect import (
     ORDERED_FIELD,
     TOKENS_FIELD,
     ordered_keywords,
 )
-from llama_index_hybrid_rerank.stores.remote.settings import SETTINGS_KEY, StoredSettings
+from llama_index_hybrid_rerank.stores.remote.server import SETTINGS_KEY, ServerEntry, StoredSettings
 
 KEY_FIELD = "key"
 TERMS_FIELD = "terms"
@@ -55,12 +54,12 @@ def document_key(node_id: str) -> str:
 
 
 def indexed_term(term: str) -> str:
-    """The term itself, unless the engine's tokenizer would split or drop it."""
+    """The term itself, unless the server's tokenizer would split or drop it."""
     is_safe = 0 < len(term) <= _MAX_TERM_CHARS and term.isprintable() and " " not in term
     return term if is_safe else digest("term", term)
 
 
-def document(entry: Entry) -> dict[str, Any]:
+def document(entry: ServerEntry) -> dict[str, Any]:
     return {
         KEY_FIELD: document_key(entry.node_id),
         RECORD_FIELD: entry.record,

@@ -6,8 +6,6 @@ from typing import Any
 from qdrant_client import QdrantClient, models
 
 from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError
-from llama_index_hybrid_rerank.stores.remote.engine import Indexer
-from llama_index_hybrid_rerank.stores.remote.entries import Entry, Hit, Key, in_requests
 from llama_index_hybrid_rerank.stores.remote.facet_filters import Dialect
 from llama_index_hybrid_rerank.stores.remote.qdrant.connection import RECORD_KEYS, Connection
 from llama_index_hybrid_rerank.stores.remote.qdrant.dialect import (
@@ -18,18 +16,24 @@ from llama_index_hybrid_rerank.stores.remote.qdrant.dialect import (
     unchanged,
 )
 from llama_index_hybrid_rerank.stores.remote.qdrant.layout import (
+    PAYLOAD_INDEXES,
     PAYLOAD_KEY,
     VECTOR_NAME,
     payload,
     point_id,
     query_vector,
 )
-from llama_index_hybrid_rerank.stores.remote.qdrant.schema import (
-    create_store,
-    ensure_payload_indexes,
-)
 from llama_index_hybrid_rerank.stores.remote.qdrant.weights import Weights, vector_of
-from llama_index_hybrid_rerank.stores.remote.settings import SETTINGS_KEY, StoredSettings
+from llama_index_hybrid_rerank.stores.remote.server import (
+    SETTINGS_KEY,
+    Indexer,
+    Key,
+    ServerEntry,
+    ServerHit,
+    ServerUnavailableError,
+    StoredSettings,
+    in_requests,
+)
 
 
 class QdrantCollection:
@@ -51,10 +55,10 @@ class QdrantCollection:
         return description.settings
 
     def create(self, settings: StoredSettings) -> None:
-        create_store(self.connection, settings)
+        _create_store(self.connection, settings)
 
-    def write(self, entries: Sequence[Entry], indexer: Indexer) -> None:
-        ensure_payload_indexes(self.connection)
+    def write(self, entries: Sequence[ServerEntry], indexer: Indexer) -> None:
+        _ensure_payload_indexes(self.connection)
         shared = self.connection.description.shared
         if shared:
             self._require_points(entries)
@@ -99,14 +103,16 @@ class QdrantCollection:
         response = self.connection.read("count", count_filter=INDEXED, exact=True)
         return int(response.count)
 
-    def fetch(self, node_ids: Sequence[str]) -> list[Hit]:
+    def fetch(self, node_ids: Sequence[str]) -> list[ServerHit]:
         keys = list(dict.fromkeys(map(self._key, node_ids)))
         points = self.connection.read(
             "retrieve", ids=keys, with_payload=[*RECORD_KEYS, PAYLOAD_KEY]
         )
-        return [Hit(point.id, point.payload) for point in points if PAYLOAD_KEY in point.payload]
+        return [
+            ServerHit(point.id, point.payload) for point in points if PAYLOAD_KEY in point.payload
+        ]
 
-    def scan(self, condition: models.Filter | None) -> Iterator[list[Hit]]:
+    def scan(self, condition: models.Filter | None) -> Iterator[list[ServerHit]]:
         return self.connection.pages(every(INDEXED, condition))
 
     def best(
@@ -115,7 +121,7 @@ class QdrantCollection:
         condition: models.Filter | None,
         limit: int,
         skip: Sequence[Key],
-    ) -> list[Hit]:
+    ) -> list[ServerHit]:
         if skip:
             condition = every(condition, DIALECT.none_of([among(skip)]))
         return self.connection.query(
@@ -125,7 +131,7 @@ class QdrantCollection:
     def _key(self, node_id: str) -> Key:
         return point_id(node_id, shared=self.connection.description.shared)
 
-    def _require_points(self, entries: Sequence[Entry]) -> None:
+    def _require_points(self, entries: Sequence[ServerEntry]) -> None:
         missing: list[str] = []
         for batch in in_requests(entries):
             keys = [self._key(entry.node_id) for entry in batch]
@@ -140,7 +146,7 @@ class QdrantCollection:
 
     def _index_points(self, indexer: Indexer, *, again: bool) -> int:
         """Index points from their own payload: those that we hold, or those that we do not."""
-        ensure_payload_indexes(self.connection)
+        _ensure_payload_indexes(self.connection)
         pending = INDEXED if again else DIALECT.none_of([INDEXED])
         done, offset = 0, None
         while True:
@@ -157,10 +163,10 @@ class QdrantCollection:
 
     def _attach(
         self,
-        entries: Mapping[Key, Entry],
+        entries: Mapping[Key, ServerEntry],
         indexer: Indexer,
         average: float,
-        only: Callable[[Iterable[Entry]], models.Filter] | None = None,
+        only: Callable[[Iterable[ServerEntry]], models.Filter] | None = None,
     ) -> None:
         """Put our vector and payload on existing points.
 
@@ -196,3 +202,61 @@ class QdrantCollection:
                 models.DeletePayloadOperation(delete_payload=marks),
             ],
         )
+
+
+def _create_store(connection: Connection, settings: StoredSettings) -> None:
+    """Each step can be repeated, so an interrupted or concurrent creation does no harm."""
+    metadata = {SETTINGS_KEY: settings.model_dump_json()}
+    with connection.lock:
+        if connection.describe() is None:
+            _create_collection(connection, metadata)
+        if VECTOR_NAME not in connection.description.sparse:
+            _add_vector(connection)
+        if connection.description.settings is None:
+            connection.call("update_collection", metadata=metadata)
+            connection.describe()
+    if connection.description.settings is None:
+        raise StoreError(f"{connection.name} did not keep the settings; that needs Qdrant 1.16")
+
+
+def _ensure_payload_indexes(connection: Connection) -> None:
+    if connection.is_local:  # it has no payload indexes, and warns when asked for one
+        return
+    for path, kind in PAYLOAD_INDEXES.items():
+        if path not in connection.description.indexed_paths:
+            connection.call("create_payload_index", field_name=path, field_schema=kind)
+
+
+def _create_collection(connection: Connection, metadata: dict[str, str]) -> None:
+    try:
+        connection.call(
+            "create_collection",
+            vectors_config={},
+            sparse_vectors_config={
+                VECTOR_NAME: models.SparseVectorParams(modifier=models.Modifier.IDF)
+            },
+            metadata=metadata,
+        )
+    except StoreError as error:
+        if "already exists" not in str(error):
+            raise
+    connection.describe()
+
+
+def _add_vector(connection: Connection) -> None:
+    sparse = models.SparseVectorConfig(modifier=models.Modifier.IDF)
+    try:
+        connection.call(
+            "create_vector_name",
+            vector_name=VECTOR_NAME,
+            vector_name_config=models.SparseVectorNameConfig(sparse=sparse),
+        )
+    except ServerUnavailableError:
+        raise
+    except StoreError as error:
+        if "already exists" not in str(error):
+            raise StoreError(
+                f"{error}. Adding a vector to an existing collection needs Qdrant 1.18; on an "
+                "older server give this store a collection of its own."
+            ) from error
+    connection.describe()

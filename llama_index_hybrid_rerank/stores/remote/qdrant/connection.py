@@ -1,20 +1,25 @@
 """Calls on one Qdrant collection: one at a time in local mode, and with our errors."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import grpc  # type: ignore[import-untyped]
 from qdrant_client import QdrantClient, models
 from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedResponse
-from qdrant_client.local.qdrant_local import QdrantLocal
 
+from llama_index_hybrid_rerank.compat.node_layout import CONTENT_KEY, TYPE_KEY
 from llama_index_hybrid_rerank.compat.qdrant import client_lock
 from llama_index_hybrid_rerank.errors import StoreError
-from llama_index_hybrid_rerank.stores.remote.engine import EmptiedError, EngineUnavailableError
-from llama_index_hybrid_rerank.stores.remote.entries import CONTENT_KEY, PAGE_NODES, TYPE_KEY, Hit
 from llama_index_hybrid_rerank.stores.remote.qdrant.layout import AVERAGE_KEY, VECTOR_NAME
-from llama_index_hybrid_rerank.stores.remote.settings import SETTINGS_KEY
+from llama_index_hybrid_rerank.stores.remote.server import (
+    PAGE_NODES,
+    SETTINGS_KEY,
+    ServerHit,
+    ServerUnavailableError,
+    StoreClearedError,
+)
 
 RECORD_KEYS = [CONTENT_KEY, TYPE_KEY]
 
@@ -38,8 +43,8 @@ class Description:
 class Connection:
     def __init__(self, client: QdrantClient, collection: str) -> None:
         self.name = f"Qdrant collection {collection!r}"
-        self.is_local = isinstance(getattr(client, "_client", None), QdrantLocal)
         self.lock = client_lock(client)
+        self.is_local = not isinstance(self.lock, nullcontext)
         self._client = client
         self._collection = collection
         self._description: Description | None = None
@@ -76,7 +81,7 @@ class Connection:
         except Exception as error:  # REST, gRPC and local mode share no base class
             if _is_unavailable(error):
                 cause = getattr(error, "source", error)
-                raise EngineUnavailableError(f"{self.name} did not answer: {cause!r}") from error
+                raise ServerUnavailableError(f"{self.name} did not answer: {cause!r}") from error
             raise StoreError(f"{self.name} failed in {method}: {error}") from error
 
     def read(self, method: str, **arguments: Any) -> Any:
@@ -84,13 +89,13 @@ class Connection:
         try:
             return self.call(method, **arguments)
         except StoreError as error:
-            if not isinstance(error, EngineUnavailableError) and self.description.shared:
+            if not isinstance(error, ServerUnavailableError) and self.description.shared:
                 now = self.describe()
                 if now is None or now.settings is None:
-                    raise EmptiedError(f"{self.name} was cleared") from error
+                    raise StoreClearedError(f"{self.name} was cleared") from error
             raise
 
-    def page(self, condition: models.Filter, offset: Any) -> tuple[list[Hit], Any]:
+    def page(self, condition: models.Filter, offset: Any) -> tuple[list[ServerHit], Any]:
         """One page of points, and the offset of the next or None."""
         points, offset = self.read(
             "scroll",
@@ -99,18 +104,18 @@ class Connection:
             limit=PAGE_NODES,
             with_payload=RECORD_KEYS,
         )
-        return [Hit(point.id, point.payload or {}) for point in points], offset
+        return [ServerHit(point.id, point.payload or {}) for point in points], offset
 
-    def pages(self, condition: models.Filter) -> Iterator[list[Hit]]:
+    def pages(self, condition: models.Filter) -> Iterator[list[ServerHit]]:
         hits, offset = self.page(condition, None)
         yield hits
         while offset is not None:
             hits, offset = self.page(condition, offset)
             yield hits
 
-    def query(self, **arguments: Any) -> list[Hit]:
+    def query(self, **arguments: Any) -> list[ServerHit]:
         response = self.read("query_points", with_payload=RECORD_KEYS, **arguments)
-        return [Hit(point.id, point.payload or {}, point.score) for point in response.points]
+        return [ServerHit(point.id, point.payload or {}, point.score) for point in response.points]
 
 
 def _is_missing(error: BaseException | None) -> bool:

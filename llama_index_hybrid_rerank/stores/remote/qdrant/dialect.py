@@ -12,7 +12,6 @@ from qdrant_client.models import (
     Range,
 )
 
-from llama_index_hybrid_rerank.stores.remote.entries import Entry, Key
 from llama_index_hybrid_rerank.stores.remote.qdrant.layout import (
     INDEXED_TOKEN,
     ORDERED_BYTES,
@@ -20,6 +19,7 @@ from llama_index_hybrid_rerank.stores.remote.qdrant.layout import (
     TOKENS_PATH,
     head_and_tail,
 )
+from llama_index_hybrid_rerank.stores.remote.server import Key, ServerEntry
 
 
 class QdrantDialect:
@@ -62,7 +62,7 @@ def among(keys: Sequence[Key]) -> Filter:
     return Filter(must=[HasIdCondition(has_id=list(keys))])
 
 
-def unchanged(entries: Iterable[Entry]) -> Filter:
+def unchanged(entries: Iterable[ServerEntry]) -> Filter:
     """The points that no other writer has replaced since these entries were read from them."""
     return DIALECT.any_token([entry.revision for entry in entries])
 

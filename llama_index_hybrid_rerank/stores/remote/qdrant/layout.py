@@ -9,8 +9,8 @@ from typing import Any
 
 from qdrant_client import models
 
-from llama_index_hybrid_rerank.stores.remote.entries import Entry, Key
 from llama_index_hybrid_rerank.stores.remote.facets import digest
+from llama_index_hybrid_rerank.stores.remote.server import Key, ServerEntry
 
 VECTOR_NAME = "hybrid-rerank-bm25"
 AVERAGE_KEY = "hybrid_rerank_average_length"  # in the collection's metadata
@@ -86,7 +86,7 @@ def head_and_tail(value: str | float) -> tuple[float, float]:
     return float(head), float(tail)
 
 
-def payload(entry: Entry) -> dict[str, Any]:
+def payload(entry: ServerEntry) -> dict[str, Any]:
     ordered = [(slot, *head_and_tail(value)) for slot, value in entry.facets.ordered]
     return {
         PAYLOAD_KEY: {

@@ -1,16 +1,23 @@
 """Dense and lexical search fused by the server, in one request."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from llama_index.core.base.base_retriever import BaseRetriever
+from llama_index.core.base.embeddings.base import BaseEmbedding
+from llama_index.core.schema import NodeWithScore, QueryBundle
+from llama_index.core.vector_stores.types import MetadataFilters
 from qdrant_client import models
 
 from llama_index_hybrid_rerank.errors import ConfigurationError
-from llama_index_hybrid_rerank.stores.remote.engine import NodeTest
-from llama_index_hybrid_rerank.stores.remote.entries import Hit
+from llama_index_hybrid_rerank.filters.meaning import combine_filters, normalize_filters
 from llama_index_hybrid_rerank.stores.remote.qdrant.connection import Connection
 from llama_index_hybrid_rerank.stores.remote.qdrant.dialect import INDEXED, among, every
 from llama_index_hybrid_rerank.stores.remote.qdrant.layout import VECTOR_NAME, query_vector
+from llama_index_hybrid_rerank.stores.remote.server import NodeTest, ServerHit
+from llama_index_hybrid_rerank.stores.text import check_query
+from llama_index_hybrid_rerank.support.concurrency import in_thread
+from llama_index_hybrid_rerank.tracing.stage import stage
 
 LIST_DEPTH = 100
 _LLAMA_INDEX_DENSE_NAME = "text-dense"
@@ -26,17 +33,17 @@ class FusedSearch:
 
     def run(
         self, connection: Connection, condition: models.Filter | None, passes: NodeTest
-    ) -> list[Hit]:
+    ) -> list[ServerHit]:
         held = every(INDEXED, condition)
         hits = self._request(connection, held)
         if all(passes(hit.node) for hit in hits):
             return hits
-        # The engine could not express the filter. A fused list has no next page, so name the nodes.
+        # The server could not express the filter. A fused list has no next page, so name the nodes.
         keys = [hit.key for page in connection.pages(held) for hit in page if passes(hit.node)]
         hits = self._request(connection, every(held, among(keys))) if keys else []
         return [hit for hit in hits if passes(hit.node)]
 
-    def _request(self, connection: Connection, condition: models.Filter) -> list[Hit]:
+    def _request(self, connection: Connection, condition: models.Filter) -> list[ServerHit]:
         vectors: dict[str, list[float] | models.SparseVector] = {
             self._dense_name(connection): [float(value) for value in self.embedding]
         }
@@ -64,3 +71,37 @@ class FusedSearch:
                 f"Hybrid search needs a dense vector in {connection.name}; {advice}"
             )
         return wanted
+
+
+class QdrantHybridRetriever(BaseRetriever):
+    """Made by `QdrantBM25Store.as_hybrid_retriever`."""
+
+    def __init__(
+        self,
+        search: Callable[..., list[NodeWithScore]],
+        embed_model: BaseEmbedding,
+        filters: MetadataFilters | None,
+    ) -> None:
+        super().__init__(callback_manager=embed_model.callback_manager)
+        self._search = search
+        self._embed_model = embed_model
+        self._filters = normalize_filters(filters)
+
+    def with_filters(self, filters: MetadataFilters | None) -> "QdrantHybridRetriever":
+        """A retriever that finds only what passes both these filters and its own."""
+        narrowed = combine_filters(self._filters, filters)
+        return QdrantHybridRetriever(self._search, self._embed_model, narrowed)
+
+    def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        query, embedding = check_query(query_bundle.query_str), query_bundle.embedding
+        with stage("retrieve", "qdrant hybrid", query=query) as current:
+            if embedding is None and query.strip():
+                embedding = self._embed_model.get_agg_embedding_from_queries(
+                    query_bundle.embedding_strs
+                )
+            hits = [] if embedding is None else self._search(query, embedding, self._filters)
+            current.after = hits
+        return hits
+
+    async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        return await in_thread(self._retrieve, query_bundle)

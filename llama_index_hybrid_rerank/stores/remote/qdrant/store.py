@@ -4,7 +4,8 @@ import inspect
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
 from llama_index.core import Settings
 from llama_index.core.base.embeddings.base import BaseEmbedding
@@ -13,8 +14,7 @@ from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.analysis import Analyzer
 from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError
-from llama_index_hybrid_rerank.stores.remote.engine import EmptiedError
-from llama_index_hybrid_rerank.stores.remote.qdrant.retriever import QdrantHybridRetriever
+from llama_index_hybrid_rerank.stores.remote.server import StoreClearedError
 from llama_index_hybrid_rerank.stores.remote.store import RemoteStore, scored
 from llama_index_hybrid_rerank.stores.settings import RequestedSettings
 from llama_index_hybrid_rerank.support.checks import checked_count
@@ -22,6 +22,8 @@ from llama_index_hybrid_rerank.support.extras import require
 
 if TYPE_CHECKING:
     from qdrant_client import QdrantClient
+
+    from llama_index_hybrid_rerank.stores.remote.qdrant.server_rrf import QdrantHybridRetriever
 
 
 class QdrantBM25Store(RemoteStore):
@@ -91,7 +93,7 @@ class QdrantBM25Store(RemoteStore):
         filters: MetadataFilters | None = None,
         rrf_k: int = 60,
         dense_vector_name: str | None = None,
-    ) -> QdrantHybridRetriever:
+    ) -> "QdrantHybridRetriever":
         """A retriever over a shared collection that has the server fuse both lists, in one request.
 
         A score is the sum of `1 / (rrf_k + rank)`. There are no weights, because Qdrant's scale
@@ -101,23 +103,38 @@ class QdrantBM25Store(RemoteStore):
             embed_model: The model of the dense vectors. The default is `Settings.embed_model`.
             dense_vector_name: Needed only if the collection has several dense vectors.
         """
+        from llama_index_hybrid_rerank.stores.remote.qdrant.server_rrf import QdrantHybridRetriever
+
+        search = _SharedByCopies(
+            self._search_fused,
+            top_k=checked_count("similarity_top_k", similarity_top_k),
+            rrf_k=checked_count("rrf_k", rrf_k, minimum=0),
+            dense_vector_name=dense_vector_name,
+        )
+        return QdrantHybridRetriever(search, embed_model or Settings.embed_model, filters)
+
+    def _search_fused(
+        self,
+        query: str,
+        embedding: Sequence[float],
+        filters: MetadataFilters | None,
+        **options: Any,
+    ) -> list[NodeWithScore]:
         from llama_index_hybrid_rerank.stores.remote.qdrant.server_rrf import FusedSearch
 
-        top_k = checked_count("similarity_top_k", similarity_top_k)
-        rrf_k = checked_count("rrf_k", rrf_k, minimum=0)
+        connection = self._collection.connection
+        if not self._is_there():
+            if connection.describe() is None:
+                return []
+            raise StoreError(f"{connection.name} has no BM25 vectors yet: call backfill()")
+        fused = FusedSearch(Counter(self.analyzer(query)), embedding, **options)
+        with suppress(StoreClearedError):
+            return scored(fused.run(connection, *self._plan(filters)), fused.top_k)
+        return []
 
-        def search(
-            query: str, embedding: Sequence[float], filters: MetadataFilters | None
-        ) -> list[NodeWithScore]:
-            connection = self._collection.connection
-            if not self._is_there():
-                if connection.describe() is None:
-                    return []
-                raise StoreError(f"{connection.name} has no BM25 vectors yet: call backfill()")
-            terms = Counter(self.analyzer(query))
-            fused = FusedSearch(terms, embedding, top_k, rrf_k, dense_vector_name)
-            with suppress(EmptiedError):
-                return scored(fused.run(connection, *self._plan(filters)), top_k)
-            return []
 
-        return QdrantHybridRetriever(search, embed_model or Settings.embed_model, filters)
+class _SharedByCopies(partial[list[NodeWithScore]]):
+    """A copy of the retriever searches the same store, and a pickle meets the store's refusal."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self

@@ -11,8 +11,6 @@ from collections.abc import Sequence
 
 from qdrant_client import models
 
-from llama_index_hybrid_rerank.stores.remote.engine import Indexer
-from llama_index_hybrid_rerank.stores.remote.entries import Entry
 from llama_index_hybrid_rerank.stores.remote.qdrant.connection import Connection
 from llama_index_hybrid_rerank.stores.remote.qdrant.dialect import INDEXED, unchanged
 from llama_index_hybrid_rerank.stores.remote.qdrant.layout import (
@@ -21,6 +19,7 @@ from llama_index_hybrid_rerank.stores.remote.qdrant.layout import (
     VECTOR_NAME,
     document_vector,
 )
+from llama_index_hybrid_rerank.stores.remote.server import Indexer, ServerEntry
 
 TOLERATED_DRIFT = 0.05
 EXACT_UP_TO_NODES = 100
@@ -29,7 +28,7 @@ _MEASURE_AFTER_SHARE = 0.01  # of the nodes, or of the terms, has changed
 _MAX_DISTINCT_LENGTHS = 100_000
 
 
-def vector_of(entry: Entry, indexer: Indexer, average: float) -> dict[str, models.Vector]:
+def vector_of(entry: ServerEntry, indexer: Indexer, average: float) -> dict[str, models.Vector]:
     k1, b = indexer.settings.k1, indexer.settings.b
     return {VECTOR_NAME: document_vector(entry.terms, k1=k1, b=b, average_length=average)}
 
@@ -42,7 +41,7 @@ class Weights:
         self._nodes_until_measuring = 0.0
         self._terms_until_measuring = 0.0
 
-    def average_for(self, arriving: Sequence[Entry], indexer: Indexer) -> float:
+    def average_for(self, arriving: Sequence[ServerEntry], indexer: Indexer) -> float:
         """The average to write nodes with, counting them in so that they are written once."""
         with self._lock:
             self._nodes_until_measuring -= len(arriving)
@@ -67,8 +66,8 @@ class Weights:
             or not self._connection.description.average_length
         )
 
-    def _measure(self, arriving: Sequence[Entry] = ()) -> tuple[int, int]:
-        """Counted by the engine: a running total would miss other writers and the dense store."""
+    def _measure(self, arriving: Sequence[ServerEntry] = ()) -> tuple[int, int]:
+        """Counted by the server: a running total would miss other writers and the dense store."""
         lengths = self._connection.call("facet", key=LENGTH_PATH, limit=_MAX_DISTINCT_LENGTHS).hits
         nodes = sum(length.count for length in lengths)
         terms = sum(length.count * length.value for length in lengths)

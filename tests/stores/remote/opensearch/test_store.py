@@ -4,9 +4,7 @@ import pytest
 
 from llama_index_hybrid_rerank import BM25Store, OpenSearchBM25Store
 from llama_index_hybrid_rerank.errors import ConfigurationError, InputError, StoreError
-from llama_index_hybrid_rerank.filters.meaning import normalize_filters
-from llama_index_hybrid_rerank.stores.remote.facet_filters import push_down
-from llama_index_hybrid_rerank.stores.remote.opensearch.errors import BulkWriteError
+from llama_index_hybrid_rerank.stores.remote.opensearch.index import BulkWriteError
 from tests.filters.random_filters import passing_ids, random_filters, random_nodes
 from tests.helpers import ids, node
 from tests.stores.places import opensearch_index
@@ -35,18 +33,25 @@ def test_statistics_cover_all_shards(place):
     assert ours == pytest.approx(expected, rel=1e-4)
 
 
-def test_the_engine_alone_filters_exactly(place):
+def test_the_server_alone_filters_exactly(place, monkeypatch):
     random = Random(6)
     nodes = [each for each in random_nodes(random, 150) if not is_extreme(each.metadata)]
     store = open_store(place)
     store.add(nodes)
-    engine = store._engine
+    search, sent = place[0].search, []
+
+    def counting(**arguments):
+        response = search(**arguments)
+        sent.extend(response["hits"]["hits"])
+        return response
+
+    monkeypatch.setattr(place[0], "search", counting)
     for _ in range(120):
-        filters = normalize_filters(random_filters(random))
-        if filters and not is_extreme(filters):
-            pages = engine.scan(push_down(filters, engine.dialect))
-            passed = {hit.node.node_id for page in pages for hit in page}
-            assert passed == passing_ids(nodes, filters), filters
+        filters = random_filters(random)
+        if not is_extreme(filters):
+            sent.clear()
+            passed = set(ids(store.search("common", top_k=1000, filters=filters)))
+            assert (passed, len(sent)) == (passing_ids(nodes, filters), len(passed)), filters
 
 
 def is_extreme(value):

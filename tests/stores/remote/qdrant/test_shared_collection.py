@@ -1,11 +1,18 @@
 """BM25 vectors beside a `QdrantVectorStore`'s dense ones."""
 
+import copy
+import inspect
+import pickle
+import socket
+from collections import Counter
+from unittest.mock import Mock
+
 import pytest
 from llama_index.core import StorageContext, VectorStoreIndex
 from llama_index.core.schema import QueryBundle
 from llama_index.core.vector_stores import MetadataFilter, MetadataFilters
 from llama_index.vector_stores.qdrant import QdrantVectorStore
-from qdrant_client import models
+from qdrant_client import QdrantClient, models
 
 from llama_index_hybrid_rerank import HybridVectorStore, QdrantBM25Store, hybrid_query_engine
 from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError
@@ -24,6 +31,24 @@ TEXTS = {
 def place(request):
     with qdrant_collection(request.param) as place:
         yield place
+
+
+@pytest.fixture
+def as_server():
+    """Gives a client for a server, whose methods another client answers."""
+
+    def stand_in(client):
+        url = f"http://127.0.0.1:{unused.getsockname()[1]}"
+        remote = QdrantClient(url, check_compatibility=False)
+        for name, _ in inspect.getmembers(QdrantClient, inspect.isfunction):
+            if not name.startswith("_") and name != "close":
+                setattr(remote, name, getattr(client, name))
+        remote.create_payload_index = lambda **_: None  # local mode warns that it has none
+        return remote
+
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        yield stand_in
 
 
 def nodes():
@@ -111,7 +136,7 @@ def test_a_node_that_the_dense_store_lacks_is_refused(place):
 
 
 @pytest.mark.parametrize("server_requests", [False, True])
-def test_backfill_goes_on_where_it_stopped(place, monkeypatch, server_requests):
+def test_backfill_goes_on_where_it_stopped(place, monkeypatch, as_server, server_requests):
     many = [node(uuid_for(str(n)), f"código X{n}Y", document=f"d{n}") for n in range(25)]
     dense = dense_store(place)
     index_over(dense, many)
@@ -129,15 +154,14 @@ def test_backfill_goes_on_where_it_stopped(place, monkeypatch, server_requests):
     monkeypatch.setattr(place[0], "batch_update_points", fail_once)
     with pytest.raises(StoreError, match="connection reset"):
         lexical_store(place).backfill()
-    lexical = lexical_store(place)
-    if server_requests:
-        monkeypatch.setattr(lexical._collection.connection, "is_local", False)
-        monkeypatch.setattr(place[0], "create_payload_index", lambda **_: None)
+    lexical = lexical_store((as_server(place[0]), place[1]) if server_requests else place)
     assert (lexical.count(), lexical.backfill(), lexical.backfill()) == (10, 15, 0)
     assert [documents(lexical.search(f"x{n}y", top_k=1)) for n in range(25)] == [
         [f"d{n}"] for n in range(25)
     ]
     assert {key: vector for key, (_, vector) in points(place).items()} == vectors
+    by_filter = calls[-1]["update_operations"][-1].set_payload.filter is not None
+    assert by_filter == (server_requests or place[0].init_options["location"] != ":memory:")
 
 
 def test_backfill_restores_what_a_dense_write_wiped(place):
@@ -174,16 +198,15 @@ async def test_hybrid_search_is_textbook_rrf_in_one_request(place, monkeypatch):
         for rank, name in enumerate(documents(hits), start=1):
             expected[name] += 1 / (60 + rank)
 
-    methods, call = [], connection.Connection.call
-    monkeypatch.setattr(
-        connection.Connection,
-        "call",
-        lambda self, method, **options: methods.append(method) or call(self, method, **options),
-    )
+    client = lexical.client
+    for name, method in inspect.getmembers(type(client), inspect.isfunction):
+        if not name.startswith("_"):
+            monkeypatch.setattr(client, name, Mock(wraps=method.__get__(client)))
     bundle = QueryBundle(question)
     hits = await retriever.aretrieve(bundle)
     assert {hit.node.ref_doc_id: hit.score for hit in hits} == pytest.approx(expected)
-    assert (methods, bundle.embedding) == (["query_points"], None)
+    calls = {name: mock.call_count for name, mock in vars(client).items() if isinstance(mock, Mock)}
+    assert (+Counter(calls), bundle.embedding) == ({"query_points": 1}, None)
     assert len(retriever.retrieve("de a o")) == 3
     assert retriever.retrieve(" ") == []
 
@@ -197,6 +220,15 @@ def test_hybrid_search_filters_both_lists(place):
     assert documents(retriever.retrieve("o salário pago e a multa")) == ["multa"]
     assert documents(narrowed.retrieve("multa de trânsito")) == ["bomba"]
     assert retriever.with_filters(where(tenant="B")).retrieve("salário") == []
+
+
+def test_the_hybrid_retriever_is_copied_but_not_pickled(place):
+    lexical = lexical_store(place)
+    index_over(HybridVectorStore(dense_store(place), lexical), nodes())
+    retriever = lexical.as_hybrid_retriever(similarity_top_k=1)
+    assert documents(copy.deepcopy(retriever).retrieve("multa")) == ["multa"]
+    with pytest.raises(TypeError, match="QdrantBM25Store cannot be pickled"):
+        pickle.dumps(retriever)
 
 
 def test_hybrid_search_needs_to_know_the_dense_vector(place):

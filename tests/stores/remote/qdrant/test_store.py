@@ -34,7 +34,7 @@ def test_weights_follow_the_average_length_through_adds_and_deletes(store):
         store.add(batch)
         reference.add(batch)
         assert scores(store, "pump") == pytest.approx(scores(reference, "pump"), rel=0.04)
-    if store._collection.connection.is_local:  # a server counts deleted points in the IDF a while
+    if store.client.init_options["location"] == ":memory:":  # a server's IDF lags behind deletes
         store.delete_nodes(ids(short))
         reference.delete_nodes(ids(short))
         assert scores(store, "pump") == pytest.approx(scores(reference, "pump"), rel=1e-4)

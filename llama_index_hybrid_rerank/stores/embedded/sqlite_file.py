@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import glob
-import os
 import sqlite3
-import time
-import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 from zlib import crc32
 
 from llama_index_hybrid_rerank.errors import StoreError
 from llama_index_hybrid_rerank.stores.embedded.connections import DamageError, connect, explain
-from llama_index_hybrid_rerank.stores.embedded.storage import PAGE_SIZE
-from llama_index_hybrid_rerank.stores.embedded.values import dump_json, load_json
+from llama_index_hybrid_rerank.stores.embedded.node_codec import PAGE_SIZE, dump_json, load_json
+from llama_index_hybrid_rerank.support.files import check_format_version, replacing
 
 APPLICATION_ID = int.from_bytes(b"BM25", "big")
 FORMAT_VERSION = 1
 MANIFEST, SETTINGS, OPTIONS = "manifest", "settings", "options"  # names of blobs
 # A larger file opens without a full read; each of its nodes is checked when it is fetched.
 FULL_CHECK_BYTES = 1 << 23
-ABANDONED_SECONDS = 24 * 3600
 
 _SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
@@ -37,40 +32,15 @@ _COLUMNS = {"nodes": ["row", "checksum", "record"], "blobs": ["name", "checksum"
 @contextmanager
 def new_file(path: Path, *, write_ahead: bool) -> Iterator[sqlite3.Connection]:
     """Fill a file beside `path`, and move it there in one step once it is safely on disk."""
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _remove_abandoned_drafts(path)
-        with closing(connect(draft, "mode=rwc")) as connection:
+        with replacing(path) as draft, closing(connect(draft, "mode=rwc")) as connection:
             connection.executescript(f"PRAGMA journal_mode = MEMORY; BEGIN; {_SCHEMA}")
             yield connection
             connection.commit()
             if write_ahead:
                 connection.execute("PRAGMA journal_mode = WAL")
-        draft.replace(path)
-        _sync_folder(path.parent)
     except (OSError, sqlite3.Error) as error:
         raise explain(path, error) from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()
-
-
-def _remove_abandoned_drafts(path: Path) -> None:
-    """Those of killed processes. A recent one may be another process's work in progress."""
-    for draft in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 32}.tmp"):
-        with suppress(OSError):
-            if time.time() - draft.stat().st_mtime > ABANDONED_SECONDS:
-                draft.unlink()
-
-
-def _sync_folder(folder: Path) -> None:
-    with suppress(OSError):  # Windows and some network file systems cannot
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def check_format(connection: sqlite3.Connection, path: Path) -> None:
@@ -83,11 +53,7 @@ def check_format(connection: sqlite3.Connection, path: Path) -> None:
         raise DamageError("the file is empty")
     if pragma("application_id") != APPLICATION_ID:
         raise StoreError(f"{path} is another program's SQLite database, not a BM25 store.")
-    if (version := pragma("user_version")) > FORMAT_VERSION:
-        raise StoreError(
-            f"{path} has format version {version}, from a newer release; this one reads up to "
-            f"version {FORMAT_VERSION}. Upgrade llama-index-hybrid-rerank."
-        )
+    check_format_version(path, pragma("user_version"), FORMAT_VERSION, StoreError)
     for table, columns in _COLUMNS.items():
         if [row[1] for row in connection.execute(f"PRAGMA table_info({table})")] != columns:
             raise DamageError(f"its table of {table} is missing or altered")

@@ -2,6 +2,9 @@ import datetime
 import enum
 import json
 import math
+import pickle
+import subprocess
+import sys
 import uuid
 from decimal import Decimal
 from pathlib import Path
@@ -20,8 +23,9 @@ from llama_index.core.schema import (
     TextNode,
 )
 
-from llama_index_hybrid_rerank.stores.embedded import records
+from llama_index_hybrid_rerank import BM25Store
 from tests.helpers import node
+from tests.stores.embedded.common import fresh
 
 
 class Clause(TextNode):
@@ -72,20 +76,20 @@ def test_metadata_keeps_types_that_json_lacks():
         "nested": {1: [(1, 2), {"a"}, ["tuple", []]], "none": None},
         "others": [Decimal("1.10"), uuid.uuid4(), Path("a/b"), b"\xff", math.inf, 10**30, True],
     }
-    (decoded,) = records.decode([records.encode(node("a", "", **metadata))])
+    (decoded,) = fresh([node("a", "", **metadata)]).iter_nodes()
     assert repr(decoded.metadata) == repr(metadata)
 
 
 def test_numpy_and_enum_values_become_plain_ones():
     kind = enum.StrEnum("Kind", ["FINE"]).FINE
     original = node("a", "", year=np.int64(2024), vector=np.array([0.5]), kind=kind)
-    (decoded,) = records.decode([records.encode(original)])
+    (decoded,) = fresh([original]).iter_nodes()
     assert repr(decoded.metadata) == "{'year': 2024, 'vector': [0.5], 'kind': 'fine'}"
 
 
 def test_a_class_that_is_not_defined_falls_back_to_its_base():
-    record = records.encode(Clause(text="fleet")).replace(b".Clause", b".Unknown")
-    (decoded,) = records.decode([record])
+    data = pickle.dumps(fresh([Clause(text="fleet")])).replace(b".Clause", b".Absent")
+    (decoded,) = pickle.loads(data).iter_nodes()
     assert (type(decoded), decoded.text) == (TextNode, "fleet")
 
 
@@ -105,3 +109,31 @@ def test_the_store_shares_nothing_with_inputs_or_results(store):
         held.excluded_llm_metadata_keys.append("tags")
         held.source_node.metadata.clear()
     assert store.search("fleet", top_k=1)[0].node == expected
+
+
+LATER_LLAMA_INDEX = """
+import sys
+from llama_index.core.schema import TextNode
+from pydantic.fields import FieldInfo
+
+TextNode.model_fields["text_template"].default = "{content}"
+TextNode.model_fields["added"] = FieldInfo(annotation=str, default="later")
+TextNode.model_rebuild(force=True)
+
+from llama_index_hybrid_rerank import BM25Store
+
+with BM25Store(sys.argv[1]) as store:
+    store.add([TextNode(id_="new", text="fleet")])
+    print([(each.text_template, each.added) for each in store.get_nodes(["old", "new"])])
+"""
+
+
+def test_stored_nodes_do_not_change_with_llama_index_s_defaults_and_fields(tmp_path):
+    old = TextNode(id_="old", text="fleet")
+    with BM25Store(tmp_path) as store:
+        store.add([old])
+        command = [sys.executable, "-c", LATER_LLAMA_INDEX, tmp_path]
+        seen = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+        assert seen.strip() == str([(old.text_template, "later"), ("{content}", "later")])
+        (new,) = store.get_nodes(["new"])
+    assert vars(new) == vars(TextNode(id_="new", text="fleet", text_template="{content}"))

@@ -64,9 +64,13 @@ def test_a_column_read_after_a_delete_does_not_serve_an_earlier_reader():
     store = fresh([node(f"n{number}", "fleet", secret=int(number == 0)) for number in range(10)])
     not_secret = where("not", secret=1)
 
-    def slow_reader(snapshot, fetch):
-        store.delete_nodes(["n0"])
-        store.search("fleet", top_k=1, filters=not_secret)
-        return store._masks.passing(not_secret, fetch, snapshot.parts[0]).tolist()
+    class SlowTerms(list):
+        """They are read once the search has its snapshot, and before it applies the filter."""
 
-    assert store._storage.read(slow_reader) == [False] + [True] * 9
+        def __iter__(self):
+            store.delete_nodes(["n0"])
+            store.search("fleet", top_k=1, filters=not_secret)
+            return super().__iter__()
+
+    hits = store.search_terms(SlowTerms(["fleet"]), top_k=10, filters=not_secret)
+    assert (ids(hits), store.count()) == ([f"n{number}" for number in range(1, 10)], 9)

@@ -8,13 +8,14 @@ from typing import Any
 from llama_index.core import VectorStoreIndex
 from llama_index.core.query_engine import RetrieverQueryEngine
 
+from llama_index_hybrid_rerank.compat.components import postprocessors_of
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.evaluation.comparison import Comparison
 from llama_index_hybrid_rerank.evaluation.diagnosis import diagnose
-from llama_index_hybrid_rerank.evaluation.engines import as_engine, refuse_options, uncut
+from llama_index_hybrid_rerank.evaluation.engines import as_engine, refuse_options, side_of, uncut
 from llama_index_hybrid_rerank.evaluation.golden import GoldenSet, as_golden
-from llama_index_hybrid_rerank.evaluation.labels.corpus import corpus_of
-from llama_index_hybrid_rerank.evaluation.labels.judge import Corpus, Judge, check_golden_set
+from llama_index_hybrid_rerank.evaluation.labels.corpus import Corpus, corpus_of
+from llama_index_hybrid_rerank.evaluation.labels.judge import Judge, check_golden_set
 from llama_index_hybrid_rerank.evaluation.metrics import DEFAULT_METRICS, Metric
 from llama_index_hybrid_rerank.evaluation.questions import warn
 from llama_index_hybrid_rerank.evaluation.report import QuestionResult, Report
@@ -24,7 +25,7 @@ from llama_index_hybrid_rerank.evaluation.runner import (
     check_system,
     checked_metrics,
     progress,
-    run_notes,
+    run_warnings,
 )
 from llama_index_hybrid_rerank.pipeline import HybridQueryEngine
 from llama_index_hybrid_rerank.support.files import StrPath
@@ -74,18 +75,19 @@ def compare(
         running.append(first_stage)
     stages = not isinstance(systems, Mapping)
     corpora = [corpus_of(last)] * len(running) if stages else list(map(corpus_of, running))
-    reports, doubts = _run(running, corpora, golden, parsed, show_progress)
-    warn(doubts)
+    reports, warnings = _run(running, corpora, golden, parsed, show_progress)
+    warn(warnings)
     before = next((r for s, r in zip(running, reports, strict=True) if s is first_stage), None)
     shown = dict(zip(named, reports, strict=False))
     return Comparison(shown, diagnose(shown, before, metric=parsed[0].name, top=top))
 
 
 def _stages(engine: HybridQueryEngine) -> dict[str, System]:
-    dense, bm25 = engine.retriever.retrievers
+    sides = {side_of(retriever): retriever for retriever in engine.retriever.retrievers}
+    searches: dict[str, System] = {"bm25": sides["bm25"], "dense": sides["dense"]}
     if engine.reranker is None:
-        return {"bm25": bm25, "dense": dense, "fused": engine}
-    return {"bm25": bm25, "dense": dense, "fused": engine.retriever, "reranked": engine}
+        return {**searches, "fused": engine}
+    return {**searches, "fused": engine.retriever, "reranked": engine}
 
 
 def _named(systems: object) -> dict[str, System]:
@@ -104,7 +106,7 @@ def _named(systems: object) -> dict[str, System]:
 def _before_reranking(system: System) -> System | None:
     if isinstance(system, HybridQueryEngine):
         return None if system.reranker is None else system.retriever
-    if isinstance(system, RetrieverQueryEngine) and system._node_postprocessors:
+    if isinstance(system, RetrieverQueryEngine) and postprocessors_of(system):
         return system.retriever
     return None
 
@@ -116,7 +118,7 @@ def _run(
     metrics: Sequence[Metric],
     show_progress: bool,
 ) -> tuple[list[Report], list[str]]:
-    """A report for each system, and all doubts about the set."""
+    """A report for each system, and all warnings about the set."""
     # Systems over one corpus share a judge, so that it is read once.
     judges = {corpus: Judge(golden, corpus) for corpus in dict.fromkeys(corpora)}
     results: list[list[QuestionResult]] = [[] for _ in systems]
@@ -124,10 +126,10 @@ def _run(
     for question in progress(golden, "Comparing", show_progress):
         for system, corpus, so_far in zip(systems, corpora, results, strict=True):
             so_far.append(ask(system, question, judges[corpus], metrics))
-    doubts = {corpus: check_golden_set(golden, judge) for corpus, judge in judges.items()}
+    warnings = {corpus: check_golden_set(golden, judge) for corpus, judge in judges.items()}
     names = [metric.name for metric in metrics]
     reports = [
-        Report(done, names, [*doubts[corpus], *run_notes(done, metrics)])
+        Report(done, names, [*warnings[corpus], *run_warnings(done, metrics)])
         for corpus, done in zip(corpora, results, strict=True)
     ]
-    return reports, [doubt for found in doubts.values() for doubt in found]
+    return reports, [line for found in warnings.values() for line in found]

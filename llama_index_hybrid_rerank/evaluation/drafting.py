@@ -15,12 +15,13 @@ from llama_index.core.llms import LLM
 from llama_index.core.schema import BaseNode
 from tqdm import tqdm
 
-from llama_index_hybrid_rerank.errors import ConfigurationError, HybridRerankError, InputError
+from llama_index_hybrid_rerank.errors import HybridRerankError, InputError
 from llama_index_hybrid_rerank.evaluation.golden import GoldenSet
 from llama_index_hybrid_rerank.evaluation.labels.chunk import Chunk
 from llama_index_hybrid_rerank.evaluation.questions import Label, Question, warn
 from llama_index_hybrid_rerank.evaluation.text import plain, shorten, words
 from llama_index_hybrid_rerank.index.view import iter_index_nodes
+from llama_index_hybrid_rerank.support.checks import checked_count
 
 _PROMPT = PromptTemplate(
     "You are writing test questions for a search system. The passage below is a JSON string. It "
@@ -61,8 +62,7 @@ def draft_golden_set(
     Example:
         draft_golden_set(index, llm=llm, num_questions=100).save("golden.xlsx")
     """
-    if num_questions < 1:
-        raise ConfigurationError(f"num_questions must be 1 or more, not {num_questions}.")
+    num_questions = checked_count("num_questions", num_questions)
     nodes = iter_index_nodes(source) if isinstance(source, VectorStoreIndex) else source
     chunks = _spread(nodes, seed)[: num_questions * _PASSAGES_PER_QUESTION]
     if not chunks:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from llama_index.core import VectorStoreIndex
 from llama_index.core.llms import MockLLM
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
+from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, QueryBundle
 
 from llama_index_hybrid_rerank.config import HybridConfig
@@ -18,6 +19,9 @@ from llama_index_hybrid_rerank.pipeline.parts import candidate_count
 from llama_index_hybrid_rerank.postprocessors.parents import ParentExpander, led_by_cut
 from llama_index_hybrid_rerank.ranking import led_by_first
 from llama_index_hybrid_rerank.results import Candidates
+from llama_index_hybrid_rerank.retrievers.bm25 import BM25Retriever
+
+Side = Literal["bm25", "dense"]
 
 
 def as_engine(engine_or_index: object, options: Mapping[str, Any]) -> HybridQueryEngine:
@@ -35,6 +39,11 @@ def as_engine(engine_or_index: object, options: Mapping[str, Any]) -> HybridQuer
         )
     refuse_options(options)
     return engine_or_index
+
+
+def side_of(retriever: BaseRetriever) -> Side:
+    """Which of an engine's two searches a retriever makes."""
+    return "bm25" if isinstance(retriever, BM25Retriever) else "dense"
 
 
 def uncut(engine: HybridQueryEngine, metrics: Sequence[Metric]) -> HybridQueryEngine:

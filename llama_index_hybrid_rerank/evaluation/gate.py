@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
-from pydantic import BaseModel, FiniteFloat, ValidationError
+from pydantic import BaseModel, FiniteFloat
 
 from llama_index_hybrid_rerank.errors import ConfigurationError, HybridRerankError, InputError
 from llama_index_hybrid_rerank.evaluation.comparison import Comparison
@@ -18,7 +18,7 @@ from llama_index_hybrid_rerank.evaluation.questions import warn
 from llama_index_hybrid_rerank.evaluation.readers.files import read_text
 from llama_index_hybrid_rerank.evaluation.report import FORMAT_VERSION, Report
 from llama_index_hybrid_rerank.evaluation.text import shorten
-from llama_index_hybrid_rerank.support.files import StrPath
+from llama_index_hybrid_rerank.support.files import StrPath, check_format_version
 
 DEFAULT_TOLERANCE = 0.005
 _QUESTIONS_NAMED = 20
@@ -50,19 +50,11 @@ class Baseline(BaseModel):
         """Read what `Report.save_baseline`, `Report.save` or `Comparison.save` wrote as JSON."""
         try:
             content: Any = json.loads(read_text(Path(path)))
-            if (version := content["format_version"]) > FORMAT_VERSION:
-                raise InputError(
-                    f"{path} has format version {version}, and this release reads up to "
-                    f"{FORMAT_VERSION}: upgrade llama-index-hybrid-rerank."
-                )
+            check_format_version(path, content["format_version"], FORMAT_VERSION, InputError)
             return cls.model_validate([content, *content.get("systems", {}).values()][-1])
-        except (
-            json.JSONDecodeError,
-            ValidationError,
-            KeyError,
-            TypeError,
-            AttributeError,
-        ) as error:
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise InputError(
                 f"{path} is not a baseline; write one with Report.save_baseline or "
                 f"`hybrid-rerank eval --save-baseline` ({shorten(str(error), 160)})."

@@ -20,6 +20,7 @@ from llama_index_hybrid_rerank.evaluation.writers import (
     write_json_lines,
     write_table,
 )
+from llama_index_hybrid_rerank.support.checks import checked_count
 from llama_index_hybrid_rerank.support.files import StrPath
 
 FOLDS = 5
@@ -113,8 +114,7 @@ class GoldenSet:
 
     def sample(self, size: int, *, seed: int = 0) -> GoldenSet:
         """At most `size` questions, drawn at random and kept in their order."""
-        if size < 1:
-            raise ConfigurationError(f"A sample needs at least one question, not {size}.")
+        size = checked_count("A sample's size", size)
         chosen = random.Random(seed).sample(range(len(self)), min(size, len(self)))
         return GoldenSet(self.questions[position] for position in sorted(chosen))
 

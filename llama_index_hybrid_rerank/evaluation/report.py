@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from llama_index_hybrid_rerank.evaluation.labels.judge import Ranking, label_id
+from llama_index_hybrid_rerank.evaluation.labels.judge import JudgedRanking, label_id
 from llama_index_hybrid_rerank.evaluation.questions import Question
 from llama_index_hybrid_rerank.evaluation.writers import (
     Cell,
@@ -26,7 +26,7 @@ FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Passage:
+class RetrievedPassage:
     """A retrieved chunk, and the names of the labels that it satisfies."""
 
     node_id: str
@@ -34,6 +34,9 @@ class Passage:
     text: str
     score: float | None
     labels: tuple[str, ...]
+
+
+Passage = RetrievedPassage  # Pickled reports of 0.1 name it so.
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,8 @@ class QuestionResult:
     """
 
     question: Question
-    passages: Sequence[Passage]
-    ranking: Ranking
+    passages: Sequence[RetrievedPassage]
+    ranking: JudgedRanking
     scores: Mapping[str, float]
     seconds: float
     answer: str | None = None

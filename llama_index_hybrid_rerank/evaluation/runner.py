@@ -28,7 +28,7 @@ from llama_index_hybrid_rerank.evaluation.metrics import (
     parse_metrics,
 )
 from llama_index_hybrid_rerank.evaluation.questions import Question, warn
-from llama_index_hybrid_rerank.evaluation.report import Passage, QuestionResult, Report
+from llama_index_hybrid_rerank.evaluation.report import QuestionResult, Report, RetrievedPassage
 from llama_index_hybrid_rerank.evaluation.text import shorten
 from llama_index_hybrid_rerank.support.files import StrPath
 from llama_index_hybrid_rerank.tracing.stage import stage
@@ -76,10 +76,10 @@ def evaluate(
         _with_answer_scores(ask(retriever_or_engine, question, judge, parsed, answers), evaluators)
         for question in progress(golden, "Evaluating", show_progress)
     ]
-    doubts = check_golden_set(golden, judge)
-    warn(doubts)
+    warnings = check_golden_set(golden, judge)
+    warn(warnings)
     names = [*(metric.name for metric in parsed), *evaluators]
-    return Report(results, names, [*doubts, *run_notes(results, parsed)])
+    return Report(results, names, [*warnings, *run_warnings(results, parsed)])
 
 
 def checked_metrics(names: str | Iterable[str], golden: GoldenSet) -> tuple[Metric, ...]:
@@ -153,7 +153,7 @@ def judged(
         if _applies(metric, question)
     }
     passages = [
-        Passage(
+        RetrievedPassage(
             node_id=hit.node.node_id,
             source=chunk.file,
             text=chunk.text,
@@ -165,20 +165,20 @@ def judged(
     return QuestionResult(question, passages, ranking, scores, seconds)
 
 
-def run_notes(results: Sequence[QuestionResult], metrics: Sequence[Metric]) -> list[str]:
+def run_warnings(results: Sequence[QuestionResult], metrics: Sequence[Metric]) -> list[str]:
     """What about the run itself holds its figures down."""
-    notes = []
+    warnings = []
     if failed := [result for result in results if result.degraded]:
-        notes.append(
+        warnings.append(
             f"{len(failed)} of {len(results)} questions went on after a failure, such as "
             f"{shorten(failed[0].degraded[0], 200)}."
         )
     depth = max(len(result.passages) for result in results)
-    if starved := [metric.name for metric in metrics if metric.k and metric.k > depth > 0]:
-        notes.append(
-            f"No list was longer than {depth} passages, which limits {', '.join(starved)}."
+    if too_deep := [metric.name for metric in metrics if metric.k and metric.k > depth > 0]:
+        warnings.append(
+            f"No list was longer than {depth} passages, which limits {', '.join(too_deep)}."
         )
-    return notes
+    return warnings
 
 
 def _retrieve(system: System, bundle: QueryBundle) -> list[NodeWithScore]:

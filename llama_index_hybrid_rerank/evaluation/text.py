@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import unicodedata
 
-# Thai, kana and Han are written without spaces, so each character stands as a word.
+# Thai, kana and Han are written without spaces, so each character stands as a word. The set is
+# narrower than BM25's on purpose: another script here would change how saved labels are read.
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _INDIC = "\u0900-\u0963\u0966-\u0dff"
 _WORD = re.compile(rf"\d+(?:[.,]\d+)*|[{UNSPACED}]|[{_INDIC}]+|[^\W\d_{UNSPACED}]+")

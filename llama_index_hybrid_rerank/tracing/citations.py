@@ -1,7 +1,7 @@
 """Which passages an answer cites, for plain and streamed answers."""
 
 import re
-from collections.abc import AsyncGenerator, Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 
 from llama_index.core.base.response.schema import (
     AsyncStreamingResponse,
@@ -9,6 +9,8 @@ from llama_index.core.base.response.schema import (
     StreamingResponse,
 )
 from llama_index.core.schema import NodeWithScore
+
+from llama_index_hybrid_rerank.compat.streaming import when_streamed
 
 _CITATION = re.compile(r"\[(?:(?:source|fonte)s? )?(\d[\d ,;–-]{0,60})\]", re.IGNORECASE)
 _NUMBER_OR_RANGE = re.compile(r"(\d+)(?: ?[–-] ?(\d+))?")
@@ -40,10 +42,8 @@ def when_answered(
 
     if isinstance(response, Response):
         read(response.response or "")
-    elif isinstance(response.response_gen, Generator):
-        response.response_gen = _relayed(response.response_gen, read)
-    elif isinstance(response.response_gen, AsyncGenerator):
-        response.response_gen = _arelayed(response.response_gen, read)
+    else:
+        when_streamed(response, read)
 
 
 def _passage_ranks(
@@ -55,33 +55,7 @@ def _passage_ranks(
     ranks, rank = [], 0
     for source in sources:
         piece = _SOURCE_LABEL.sub("", source.node.get_content()).strip()
-        holders = (i for i in range(rank, len(passages)) if piece in passages[i].node.get_content())
-        rank = next(holders, rank)
+        matches = (i for i in range(rank, len(passages)) if piece in passages[i].node.get_content())
+        rank = next(matches, rank)
         ranks.append(rank + 1)
     return ranks
-
-
-def _relayed(
-    tokens: Generator[str, None, None], read: Callable[[str], None]
-) -> Generator[str, None, None]:
-    seen = []
-    try:
-        for token in tokens:
-            seen.append(str(token))
-            yield token
-    finally:
-        tokens.close()
-    read("".join(seen))
-
-
-async def _arelayed(
-    tokens: AsyncGenerator[str, None], read: Callable[[str], None]
-) -> AsyncGenerator[str, None]:
-    seen = []
-    try:
-        async for token in tokens:
-            seen.append(str(token))
-            yield token
-    finally:
-        await tokens.aclose()
-    read("".join(seen))

@@ -5,27 +5,11 @@ import threading
 from contextvars import ContextVar
 from typing import Any
 
-from llama_index.core.base.base_query_engine import BaseQueryEngine
-from llama_index.core.base.base_retriever import BaseRetriever
-from llama_index.core.instrumentation import get_dispatcher
 from llama_index.core.instrumentation.span_handlers import NullSpanHandler
-from llama_index.core.postprocessor.types import BaseNodePostprocessor
-from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.schema import QueryBundle
 
-from llama_index_hybrid_rerank.tracing.events import StageKind
+from llama_index_hybrid_rerank.compat.instrumentation import set_span_handler, span_kind
 from llama_index_hybrid_rerank.tracing.scopes import Listener, Scope, current
-
-_SPAN_KINDS: dict[str, tuple[type, StageKind]] = {
-    "query": (BaseQueryEngine, "query"),
-    "aquery": (BaseQueryEngine, "query"),
-    "retrieve": (BaseRetriever, "retrieve"),
-    "aretrieve": (BaseRetriever, "retrieve"),
-    "_postprocess_nodes": (BaseNodePostprocessor, "postprocess"),
-    "_apostprocess_nodes": (BaseNodePostprocessor, "postprocess"),
-    "synthesize": (BaseSynthesizer, "answer"),
-    "asynthesize": (BaseSynthesizer, "answer"),
-}
 
 _in_context: ContextVar[tuple[Listener, ...]] = ContextVar("hybrid_rerank_traces", default=())
 _everywhere: tuple[Listener, ...] = ()
@@ -60,11 +44,7 @@ def _use_handler(change: int) -> None:
     global _handler_users
     with _lock:
         _handler_users += change
-        root = get_dispatcher()
-        if any(other is _handler for other in root.span_handlers) != bool(_handler_users):
-            # A new list, since other threads may be walking the old one.
-            others = [other for other in root.span_handlers if other is not _handler]
-            root.span_handlers = [*others, _handler] if _handler_users else others
+        set_span_handler(_handler, installed=_handler_users > 0)
 
 
 class _ScopeSpanHandler(NullSpanHandler):
@@ -77,9 +57,8 @@ class _ScopeSpanHandler(NullSpanHandler):
     def span_enter(
         self, id_: str, bound_args: inspect.BoundArguments, instance: Any = None, *_: Any, **__: Any
     ) -> None:
-        method = id_.partition("-")[0].rpartition(".")[2]
-        owner, kind = _SPAN_KINDS.get(method, (type(None), None))
-        if kind is None or not isinstance(instance, owner) or not (listeners := listening()):
+        kind = span_kind(id_, instance)
+        if kind is None or not (listeners := listening()):
             return
         if kind == "answer" and current.get() is None:
             return  # a chat engine's summary, say: no query of ours

@@ -74,7 +74,7 @@ class Scope:
         self.parent = self.outer if nested else None
         self.serial, self.started, self.ended = next(_serials), perf_counter(), False
         self.stages: list[StageEvent] = []
-        self.verdict: StageEvent | None = None  # the engine's own "query" stage
+        self.query_stage: StageEvent | None = None  # what the engine says of the whole query
         self.passages: Sequence[NodeWithScore] = ()
         self.texts: dict[str, str] = {}
         self.embedded: str | None = None  # what a retriever's span was given to embed instead
@@ -88,7 +88,7 @@ class Scope:
         if self.kind != "query":
             self._add(event, after)
         else:
-            self.verdict = event
+            self.query_stage = event
             if after:
                 self._add_if_changed(after)
         self._end(event.error, None)
@@ -156,12 +156,12 @@ class Scope:
             # What ends after its parent, like a retriever that timed out, is never read.
             self.parent.stages += self.stages
             self.parent.texts |= self.texts
-            self.parent.verdict = self.verdict or self.parent.verdict
+            self.parent.query_stage = self.query_stage or self.parent.query_stage
             if any(stage.is_ranking for stage in self.stages):
                 self.parent.passages = self.passages
             # For a trace that was opened inside the parent, this scope is the outermost.
             self.listeners = tuple(x for x in self.listeners if x not in self.parent.listeners)
-        if self.listeners and (self.stages or self.verdict or error):
+        if self.listeners and (self.stages or self.query_stage or error):
             self._publish(error, result)
 
     def _publish(self, error: str | None, result: object) -> None:
@@ -192,9 +192,9 @@ class Scope:
     def _record(
         self, stages: list[StageEvent], seconds: float, error: str | None, texts: Mapping[str, str]
     ) -> QueryTrace:
-        reports = [*stages, self.verdict] if self.verdict else stages
+        reports = [*stages, self.query_stage] if self.query_stage else stages
         degraded = tuple(dict.fromkeys(problem for s in reports for problem in s.degraded))
-        told = self.verdict.details if self.verdict else {}
+        told = self.query_stage.details if self.query_stage else {}
         cited = tuple(told.get("cited_positions") or ())
         record = QueryTrace(
             self.query, tuple(stages), seconds, False, degraded, error, cited, texts

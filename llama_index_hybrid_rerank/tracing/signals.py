@@ -11,6 +11,7 @@ from statistics import fmean
 from typing import Self
 
 from llama_index_hybrid_rerank.errors import ConfigurationError
+from llama_index_hybrid_rerank.support.checks import checked_count
 from llama_index_hybrid_rerank.tracing import listeners
 from llama_index_hybrid_rerank.tracing.record import QueryTrace
 
@@ -89,8 +90,9 @@ class Signals:
         on_alert: Callable[[Alert], object] | None = None,
         min_queries: int = 20,
     ) -> None:
-        _check_options({"window": window, "min_queries": min_queries}, limits or {}, on_alert)
-        self._window, self._min_queries = window, min(min_queries, window)
+        self._window = checked_count("window", window)
+        self._min_queries = min(checked_count("min_queries", min_queries), self._window)
+        _check_alerts(limits or {}, on_alert)
         self._limits, self._on_alert = dict(limits or {}), on_alert or _log_alert
         self._samples: OrderedDict[int, _Sample] = OrderedDict()
         self._counts: Counter[str] = Counter()
@@ -184,12 +186,7 @@ def _log_alert(alert: Alert) -> None:
     logger.warning("%s is %.3f, above its limit of %g", alert.signal, alert.value, alert.limit)
 
 
-def _check_options(
-    counts: Mapping[str, object], limits: Mapping[str, object], on_alert: object
-) -> None:
-    for name, count in counts.items():
-        if type(count) is not int or count < 1:
-            raise ConfigurationError(f"Signals: {name} must be a whole number, 1 or more")
+def _check_alerts(limits: Mapping[str, object], on_alert: object) -> None:
     for rate, limit in limits.items():
         if rate not in RATES:
             raise ConfigurationError(f"Signals: no rate {rate!r}; choose from {', '.join(RATES)}")

@@ -1,4 +1,3 @@
-import random
 from statistics import fmean
 
 import pytest
@@ -6,7 +5,6 @@ import pytest
 from llama_index_hybrid_rerank import HybridConfig, hybrid_query_engine
 from llama_index_hybrid_rerank.errors import ConfigurationError, InputError
 from llama_index_hybrid_rerank.evaluation import GoldenSet, Question, calibrate_threshold, evaluate
-from llama_index_hybrid_rerank.evaluation.tuning.calibration import _cut_below
 from tests.evaluation.support import OverlapRerank
 
 
@@ -54,10 +52,16 @@ def test_errors_are_measured_on_held_out_questions(collection):
     assert "too few to promise" in calibration.warnings[-1]
 
 
-def test_the_target_holds_for_new_questions():
-    rng = random.Random(0)
-    cuts = [_cut_below([rng.random() for _ in range(39)], [], 0.1) for _ in range(500)]
-    assert fmean(cuts) == pytest.approx(0.1, abs=0.01)  # Uniform scores: the cut is the chance.
+def test_the_threshold_is_the_conformal_one(collection):
+    """A new score falls under the 4th lowest of 39 with a chance of 4 in 40."""
+    index, golden = collection[0], collection[1].sample(39)
+    engine = hybrid_query_engine(
+        index, reranker=OverlapRerank(), blend=0.0, exact_identifiers=False
+    )
+    best = sorted(engine.retrieve(question.text)[0].score for question in golden)
+    min_score = calibrate_threshold(engine, golden, max_wrong_refusals=0.1).min_score
+    assert best[2] < min_score < best[3]
+    assert min_score == pytest.approx(best[3], rel=1e-3)
 
 
 def test_the_threshold_refuses_another_model(mixed, tmp_path):

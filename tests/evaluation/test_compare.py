@@ -1,5 +1,7 @@
 import csv
 import json
+import subprocess
+import sys
 from html.parser import HTMLParser
 
 import openpyxl
@@ -132,3 +134,13 @@ def test_bad_arguments_are_refused(hostile):
         compare({"a": Canned({})}, labelled(q="a"), language="pt")
     with pytest.raises(ConfigurationError, match=r"\.html"):
         hostile.save("report.pdf")
+
+
+def test_the_name_is_the_function_though_its_module_is_imported_first():
+    program = (
+        "import llama_index_hybrid_rerank.evaluation.compare as first\n"
+        "from llama_index_hybrid_rerank.evaluation.side_by_side import compare as earlier\n"
+        "from llama_index_hybrid_rerank.evaluation import compare\n"
+        "print(callable(compare), compare is first is earlier)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "True True\n"

@@ -1,4 +1,5 @@
 import json
+import pickle
 import time
 
 import pytest
@@ -111,6 +112,14 @@ def test_trec_eval_gives_the_same_figure_from_the_exported_files(tmp_path):
     assert [scores["ndcg_cut_10"] for scores in theirs.values()] == pytest.approx(
         list(report.scores("ndcg@10").values())
     )
+
+
+def test_a_report_pickled_under_its_earlier_class_names_opens():
+    report = evaluate(Canned({"q": ["x", "a"]}), labelled(q="a"))
+    now = pickle.dumps(report, protocol=0)
+    earlier = now.replace(b"RetrievedPassage", b"Passage").replace(b"JudgedRanking", b"Ranking")
+    assert earlier != now
+    assert pickle.loads(earlier).results == report.results
 
 
 def test_a_failure_is_raised_and_names_the_question():

@@ -92,7 +92,13 @@ def test_a_gate_that_could_never_fail_is_refused(options):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("{", "not a baseline"), ("[]", "not a baseline"), ('{"format_version": 2}', "upgrade")],
+    [
+        ("{", "not a baseline"),
+        ("[]", "not a baseline"),
+        ('{"format_version": 2}', "Upgrade"),
+        pytest.param("[" * 100_000 + "]" * 100_000, "not a baseline", id="deep"),
+        pytest.param("9" * 5000, "not a baseline", id="long number"),
+    ],
 )
 def test_bad_baselines(tmp_path, content, message):
     (tmp_path / "b.json").write_text(content)

@@ -298,3 +298,19 @@ def test_a_label_object_keeps_its_content():
 def test_bare_records_are_pointed_to_from_records():
     with pytest.raises(ConfigurationError, match="from_records"):
         evaluate(Canned({}), [{"query": "q", "doc_id": "a"}])
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("g.json", "[" * 100_000 + "]" * 100_000),
+        ("g.jsonl", '{"query": "q", "doc_id": ' + '{"doc_id": ' * 600 + '"a"' + "}" * 601),
+        ("g.tsv", "query\tdoc_id\nq\t['a', " + "1+" * 50_000 + "1, 'b']"),
+        ("g.tsv", "query\tdoc_id\nq\t['a', " + "-" * 100_000 + "1, 'b']"),
+    ],
+    ids=["arrays", "labels", "sums", "signs"],
+)
+def test_deep_nesting_is_refused_with_its_place(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(InputError, match=r"(line 1|row 2): .*(too deeply|cannot read the list)"):
+        GoldenSet.load(tmp_path / name)

@@ -5,10 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llama_index_hybrid_rerank.errors import ConfigurationError
-from llama_index_hybrid_rerank.evaluation import GoldenSet, evaluate
-from llama_index_hybrid_rerank.evaluation.intervals import paired_difference
-from llama_index_hybrid_rerank.evaluation.metrics import Metric
-from tests.evaluation.support import Canned, score
+from llama_index_hybrid_rerank.evaluation import GoldenSet, compare, evaluate
+from tests.evaluation.support import Canned, labelled, score
 
 IDS = st.sampled_from([f"d{number}" for number in range(15)])
 
@@ -70,20 +68,32 @@ def test_metrics_equal_trec_eval(retrieved, labels, k):
 @pytest.mark.parametrize("name", ["ndcg@0", "ndcg@-1", "ndcg@ten", "f1@3", "not_found@5", ""])
 def test_unknown_metrics_are_refused(name):
     with pytest.raises(ConfigurationError, match="ndcg@10"):
-        Metric.parse(name)
+        score(name, ["a"], doc_id="a")
+
+
+def difference(after, before):
+    """Of the reciprocal ranks, given each question's rank of its right passage."""
+    golden = labelled(**{f"q{number}": "a" for number in range(len(after))})
+    systems = {
+        name: Canned({f"q{n}": [*"bcdefghij"[: rank - 1], "a"] for n, rank in enumerate(ranks)})
+        for name, ranks in {"before": before, "after": after}.items()
+    }
+    return compare(systems, golden, metrics="mrr").difference("after")
 
 
 @pytest.mark.parametrize("count", [2, 3, 7, 8, 30, 500])
 def test_intervals_equal_scipy(count):
     stats = pytest.importorskip("scipy.stats")
     rng = random.Random(count)
-    after, before = ([rng.random() for _ in range(count)] for _ in range(2))
-    change = paired_difference(after, before)
-    expected = stats.ttest_rel(after, before).confidence_interval()
-    assert (change.low, change.high) == pytest.approx(tuple(expected), abs=2e-4)
+    after, before = ([rng.randint(1, 10) for _ in range(count)] for _ in range(2))
+    change = difference(after, before)
+    expected = stats.ttest_rel([1 / rank for rank in after], [1 / rank for rank in before])
+    assert (change.low, change.high) == pytest.approx(
+        tuple(expected.confidence_interval()), abs=2e-4
+    )
 
 
 def test_a_few_wins_prove_nothing():
-    assert not paired_difference([1] * 3, [0] * 3).significant
-    assert paired_difference([1] * 6, [0] * 6).significant
-    assert paired_difference([1], [0]).low is None
+    assert not difference([1] * 3, [2] * 3).significant
+    assert difference([1] * 6, [2] * 6).significant
+    assert difference([1], [2]).low is None

@@ -11,7 +11,6 @@ from llama_index.core.query_engine import CitationQueryEngine
 from llama_index_hybrid_rerank import Signals, hybrid_query_engine, trace
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.tracing import Alert
-from llama_index_hybrid_rerank.tracing.citations import cited_positions
 from llama_index_hybrid_rerank.tracing.stage import stage
 from tests.helpers import ScriptedLLM, hits, node
 from tests.tracing.pipelines import QUESTION, WordRerank, engine_over
@@ -149,8 +148,10 @@ def test_a_citation_of_a_piece_counts_for_its_passage():
         ("em [2024], [0], [1-999999999], [3.5], [a]", []),
     ],
 )
-def test_citation_marks(answer, positions):
-    assert cited_positions(answer, 5) == positions
+def test_citation_marks(index, answer, positions):
+    with trace() as t:
+        index.as_query_engine(llm=ScriptedLLM(replies=[answer]), similarity_top_k=5).query(QUESTION)
+    assert list(t.queries[0].cited_positions) == positions
 
 
 async def coroutine(alert):

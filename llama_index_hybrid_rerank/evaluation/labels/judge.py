@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -17,7 +17,8 @@ from llama_index_hybrid_rerank.evaluation.labels.chunk import (
     own_sections,
     sections_by_offset,
 )
-from llama_index_hybrid_rerank.evaluation.labels.matcher import Matcher, Scope
+from llama_index_hybrid_rerank.evaluation.labels.corpus import Corpus
+from llama_index_hybrid_rerank.evaluation.labels.matcher import Matcher, MatchLevel
 from llama_index_hybrid_rerank.evaluation.questions import Label, Question
 from llama_index_hybrid_rerank.evaluation.text import shorten
 
@@ -25,12 +26,9 @@ MAX_SCANNED_NODES = 200_000
 FEW_QUESTIONS = 30
 _EXAMPLES = 5
 
-Corpus = Callable[[], Iterable[BaseNode]]
-"""Gives every node of the index, afresh on each call."""
-
 
 @dataclass(frozen=True)
-class Ranking:
+class JudgedRanking:
     """A result list in the units of its labels: an id and a grade for each rank."""
 
     ids: list[str]
@@ -39,6 +37,9 @@ class Ranking:
     @property
     def first_relevant(self) -> int | None:
         return next((rank for rank, grade in enumerate(self.grades, 1) if grade > 0), None)
+
+
+Ranking = JudgedRanking  # Pickled reports of 0.1 name it so.
 
 
 def label_id(question: Question, label: Label) -> str:
@@ -67,7 +68,7 @@ class Judge:
             for question in questions
         }
         self._chunks: dict[tuple[str, str], Chunk] = {}
-        self._matches: dict[tuple[str, Chunk], list[tuple[Label, Scope]]] = {}
+        self._matches: dict[tuple[str, Chunk], list[tuple[Label, MatchLevel]]] = {}
         self._sections: dict[str, set[str]] = {}
         self._files: dict[Label, set[str]] = defaultdict(set)
         self._found: set[Label] = set()
@@ -78,26 +79,26 @@ class Judge:
         key = (node.node_id, node.get_content(MetadataMode.NONE))
         return self._chunks.get(key) or self._chunks.setdefault(key, Chunk(node))
 
-    def matches(self, question: Question, chunk: Chunk) -> list[tuple[Label, Scope]]:
+    def matches(self, question: Question, chunk: Chunk) -> list[tuple[Label, MatchLevel]]:
         """The relevant labels that a chunk satisfies, best grade first."""
         if (known := self._matches.get((question.id, chunk))) is None:
             matchers = self._matchers[question.id]
-            known = [(m.label, scope) for m in matchers if (scope := self._match(m, chunk))]
+            known = [(m.label, level) for m in matchers if (level := self._match(m, chunk))]
             known.sort(key=lambda match: -match[0].grade)
             self._matches[question.id, chunk] = known
         return known
 
-    def rank(self, question: Question, chunks: Sequence[Chunk]) -> Ranking:
+    def rank(self, question: Question, chunks: Sequence[Chunk]) -> JudgedRanking:
         """Give each label one rank, at its first chunk, and every other chunk a rank of grade 0.
 
         Further chunks of a label already found are left out. When the labels are whole documents
         the ranking is one of documents, so further chunks of any document are left out.
         """
         matched = [self.matches(question, chunk) for chunk in chunks]
-        scopes = {scope for matches in matched for _, scope in matches}
+        levels = {level for matches in matched for _, level in matches}
         by_document = (
-            bool(scopes)
-            and "chunk" not in scopes
+            bool(levels)
+            and "chunk" not in levels
             and all(matcher.names_a_whole for matcher in self._matchers[question.id])
         )
         grades: dict[str, float] = {}
@@ -106,10 +107,10 @@ class Judge:
                 for label, _ in matches:
                     grades.setdefault(label_id(question, label), label.grade)
             elif by_document:
-                grades.setdefault(chunk.file if "file" in scopes else chunk.document, 0)
+                grades.setdefault(chunk.file if "file" in levels else chunk.document, 0)
             else:
                 grades.setdefault(chunk.node.node_id, 0)
-        return Ranking(list(grades), list(grades.values()))
+        return JudgedRanking(list(grades), list(grades.values()))
 
     def unmatched(self) -> tuple[list[Label], bool]:
         """The labels that matched no chunk, and whether that holds for the whole index."""
@@ -130,12 +131,12 @@ class Judge:
     def _all(self) -> Iterator[Matcher]:
         return (matcher for matchers in self._matchers.values() for matcher in matchers)
 
-    def _match(self, matcher: Matcher, chunk: Chunk) -> Scope | None:
-        if scope := matcher.match(chunk):
+    def _match(self, matcher: Matcher, chunk: Chunk) -> MatchLevel | None:
+        if level := matcher.match(chunk):
             self._found.add(matcher.label)
-        if scope == "file":
+        if level == "file":
             self._files[matcher.label].add(chunk.file)
-        return scope
+        return level
 
     def _sections_of(self, chunk: Chunk) -> set[str]:
         return own_sections(chunk) | self._sections.get(chunk.node.node_id, set())
@@ -150,19 +151,19 @@ class Judge:
 
     def _prepare(self) -> None:
         """Read from the index what sections and the ids of an older chunking need."""
-        needy = [m for m in self._all() if m.section or m.label.source_text]
-        if not needy:
+        pending = [m for m in self._all() if m.section or m.label.source_text]
+        if not pending:
             return
         documents: dict[tuple[str, str], list[Chunk]] = defaultdict(list)
         present: set[Matcher] = set()
-        for chunk, candidates in self._scan(needy):
+        for chunk, candidates in self._scan(pending):
             if any(matcher.section and matcher.is_in_document(chunk) for matcher in candidates):
                 # Pages may share a document id, and each counts its offsets from 0.
                 documents[chunk.document, str(chunk.node.metadata.get("page_label"))].append(chunk)
             present.update(m for m in candidates if m.label.source_text and m.match(chunk))
         for chunks in documents.values():
             self._sections.update(sections_by_offset(chunks))
-        for matcher in needy:
+        for matcher in pending:
             if matcher.label.source_text and self._saw_every_node and matcher not in present:
                 matcher.quote_instead(matcher.label.source_text)
 
@@ -184,7 +185,7 @@ class Judge:
 
 
 def check_golden_set(golden: GoldenSet, judge: Judge) -> list[str]:
-    """What is doubtful about a set. Call it after judging: labels seen then need no search."""
+    """Warnings about a set. Call it after judging: labels seen then need no search."""
     found = []
     unmatched, certain = judge.unmatched()
     names = [label.name for label in unmatched]

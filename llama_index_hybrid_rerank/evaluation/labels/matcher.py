@@ -15,7 +15,7 @@ _MIN_KEY_WORDS = 3
 _KEY_WORD_LETTERS = 4
 _KEY_WORD_SHARE = 0.8
 
-Scope = Literal["chunk", "document", "file"]
+MatchLevel = Literal["chunk", "document", "file"]
 
 
 class Matcher:
@@ -49,15 +49,15 @@ class Matcher:
         """Look for a node's text, because its id is gone from the index."""
         self.source, self.section, self._quote = None, "", Quote(text)
 
-    def match(self, chunk: Chunk) -> Scope | None:
+    def match(self, chunk: Chunk) -> MatchLevel | None:
         """What the label turned out to name, if the chunk is a part of that."""
         if self.source is None:
             # An id with spaces in it cannot be told from a quote when the set is read.
             by_name = self._named(chunk, self.label.passage) if self.label.passage else None
             return by_name or ("chunk" if self._holds_quote(chunk) else None)
-        scope = self._named(chunk, self.source) or ("chunk" if self._is_in_section(chunk) else None)
-        if scope is None or self._quote is None:
-            return scope
+        level = self._named(chunk, self.source) or ("chunk" if self._is_in_section(chunk) else None)
+        if level is None or self._quote is None:
+            return level
         return "chunk" if self._holds_quote(chunk) else None
 
     def is_in_document(self, chunk: Chunk) -> bool:
@@ -75,7 +75,7 @@ class Matcher:
             return False
         return self._quote.is_stated_in(chunk) if self.label.answer else self._quote.is_in(chunk)
 
-    def _named(self, chunk: Chunk, name: str) -> Scope | None:
+    def _named(self, chunk: Chunk, name: str) -> MatchLevel | None:
         if name == chunk.node.node_id:
             return "chunk"
         if name in chunk.document_ids:

@@ -74,7 +74,7 @@ def _strings_in(cell: str) -> list[str]:
         if _STRING.sub("", cell[1:-1]).strip(", \t\r\n"):
             return [str(item) for item in ast.literal_eval(cell)]
         return [ast.literal_eval(item[0]) for item in _STRING.finditer(cell)]
-    except (ValueError, SyntaxError, TypeError):
+    except (ValueError, SyntaxError, TypeError, MemoryError):  # The last: too deep to parse.
         raise InputError(f"cannot read the list {cell!r}") from None
 
 

@@ -51,6 +51,8 @@ def located(place: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{place}: {error}.") from None
+    except RecursionError:
+        raise InputError(f"{place}: a value is nested too deeply.") from None
 
 
 def questions_from(records: Iterable[Record]) -> list[Question]:

@@ -115,8 +115,8 @@ def calibrate_threshold(
             f"{reranker.model_name} gives every question the same best score, so no threshold can "
             "tell them apart. A reranker that only orders passages cannot be calibrated."
         )
-    doubts = [*check_golden_set(golden, judge), *_doubts(scored, target, on_answers)]
-    warn(doubts)
+    warnings = [*check_golden_set(golden, judge), *_warnings(scored, target, on_answers)]
+    warn(warnings)
 
     folds = list(zip(scored, assign_folds(golden.questions), strict=True))
     chosen_without = {
@@ -140,7 +140,7 @@ def calibrate_threshold(
         wrong_refusals=fmean(one.best < limit for one, limit in answerable),
         wrong_answers=fmean(answered) if answered else None,
         lost_passages=fmean(one.best_right < limit for one, limit in answerable),
-        warnings=tuple(doubts),
+        warnings=tuple(warnings),
     )
 
 
@@ -203,15 +203,15 @@ def _cut_below(kept: Sequence[float], others: Sequence[float], target: float) ->
     return lowest - _MARGIN * (abs(lowest) or 1)
 
 
-def _doubts(scored: Sequence[_Scored], target: float, on_answers: bool) -> list[str]:
-    doubts = []
+def _warnings(scored: Sequence[_Scored], target: float, on_answers: bool) -> list[str]:
+    warnings = []
     if not any(one.unanswerable for one in scored):
-        doubts.append("No question is marked unanswerable, so wrong answers were not measured.")
+        warnings.append("No question is marked unanswerable, so wrong answers were not measured.")
     count = sum(one.unanswerable == on_answers for one in scored)
     if target * (count + 1) < 1:
         kind = "unanswerable" if on_answers else "answerable"
-        doubts.append(
+        warnings.append(
             f"{count} {kind} questions are too few to promise a target of {target:.1%}; expect "
             f"about {1 / (count + 1):.1%}."
         )
-    return doubts
+    return warnings

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from llama_index_hybrid_rerank.config import HybridConfig, skims
+from llama_index_hybrid_rerank.evaluation.engines import Side
 from llama_index_hybrid_rerank.fusion import ADAPTIVE
 
 _LEXICAL_WEIGHTS = (0.0, 0.2, 0.35, 0.5, 0.6, 0.7, 0.85, 1.0)
@@ -28,10 +29,8 @@ class Fusion:
     def of(cls, config: HybridConfig) -> Fusion:
         return cls(config.mode, config.lexical_weight, config.rrf_k, config.exact_identifiers)
 
-    @property
-    def weights(self) -> list[float]:
-        """Dense, then lexical, as the engine orders its retrievers."""
-        return [1 - self.lexical_weight, self.lexical_weight]
+    def weight(self, side: Side) -> float:
+        return self.lexical_weight if side == "bm25" else 1 - self.lexical_weight
 
     @property
     def balance_field(self) -> str:
@@ -70,13 +69,13 @@ def changed(config: HybridConfig, **changes: Any) -> HybridConfig:
 
 def fusions(config: HybridConfig, *, pins_matter: bool) -> list[Fusion]:
     """The config's own fusion, then the others."""
-    shapes = [(mode, config.rrf_k) for mode in (ADAPTIVE, "relative_score", "dist_based_score")]
-    shapes += [("reciprocal_rerank", k) for k in _RRF_KS]
+    modes = [(mode, config.rrf_k) for mode in (ADAPTIVE, "relative_score", "dist_based_score")]
+    modes += [("reciprocal_rerank", k) for k in _RRF_KS]
     pinning = [config.exact_identifiers, False] if pins_matter else [config.exact_identifiers]
     others = [
         Fusion(mode, weight, k, pins)
         for pins in pinning
-        for mode, k in shapes
+        for mode, k in modes
         for weight in _LEXICAL_WEIGHTS
     ]
     return list(dict.fromkeys([Fusion.of(config), *others]))

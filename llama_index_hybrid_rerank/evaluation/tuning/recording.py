@@ -9,6 +9,7 @@ from llama_index.core.schema import NodeWithScore, QueryBundle
 
 from llama_index_hybrid_rerank import ranking
 from llama_index_hybrid_rerank.errors import HybridRerankError
+from llama_index_hybrid_rerank.evaluation.engines import side_of
 from llama_index_hybrid_rerank.evaluation.questions import Question
 from llama_index_hybrid_rerank.evaluation.runner import asking
 from llama_index_hybrid_rerank.evaluation.tuning.grid import Fusion
@@ -35,7 +36,7 @@ class Recording:
         rankings = request.rankings(retriever.original_query_weight)
         traits = request.traits(rankings)
         self.search_seconds = perf_counter() - started
-        self._sides = [retriever.retrievers.index(one.branch.retriever) for one in rankings]
+        self._sides = [side_of(one.branch.retriever) for one in rankings]
         self._searches = [
             ranking.Search([(hit.node_id, hit.score) for hit in one.hits], one.query_weight, known)
             for one, known in zip(rankings, traits, strict=True)
@@ -50,7 +51,7 @@ class Recording:
     def fused(self, fusion: Fusion, depth: int) -> list[ranking.Entry]:
         """The fused list, good for any cut up to `depth`."""
         searches = [
-            search._replace(weight=search.weight * fusion.weights[side])
+            search._replace(weight=search.weight * fusion.weight(side))
             for search, side in zip(self._searches, self._sides, strict=True)
         ]
         pins = self.pins if fusion.exact_identifiers else {}

@@ -25,6 +25,7 @@ from llama_index_hybrid_rerank.evaluation.tuning.grid import Candidate, changed
 from llama_index_hybrid_rerank.evaluation.tuning.recording import Recording
 from llama_index_hybrid_rerank.evaluation.tuning.sweep import Floats, Sweep
 from llama_index_hybrid_rerank.pipeline import HybridQueryEngine
+from llama_index_hybrid_rerank.support.checks import checked_count
 from llama_index_hybrid_rerank.support.files import StrPath
 
 
@@ -103,8 +104,7 @@ def tune(
         engine = hybrid_query_engine(index, config=HybridConfig.load("hybrid.json"))
     """
     golden, target = as_golden(golden), checked_objective(metric)
-    if max_pool_size < 1:
-        raise ConfigurationError(f"max_pool_size must be 1 or more, not {max_pool_size}.")
+    max_pool_size = checked_count("max_pool_size", max_pool_size)
     folds = np.array(assign_folds(golden.answerable))
     if len(set(folds)) < 2:
         raise InputError("tune needs at least two answerable questions, and dozens to be of use.")
@@ -119,8 +119,8 @@ def tune(
     judge = Judge(golden.answerable, corpus_of(engine))
     sweep = Sweep(recordings, config, depth, max_pool_size)
     scores = sweep.run(engine.reranker, judge, target, show_progress)
-    doubts = check_golden_set(golden, judge)
-    warn(doubts)
+    warnings = check_golden_set(golden, judge)
+    warn(warnings)
 
     @cache
     def engine_for(choice: int) -> HybridQueryEngine:
@@ -133,7 +133,7 @@ def tune(
 
     def report(choices: Sequence[int]) -> Report:
         results = [replayed(choice, position) for position, choice in enumerate(choices)]
-        return Report(results, [target.name], doubts)
+        return Report(results, [target.name], warnings)
 
     chosen_without = {
         fold: choose(scores[:, folds != fold], sweep.candidates) for fold in set(folds)

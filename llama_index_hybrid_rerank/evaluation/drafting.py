@@ -22,6 +22,7 @@ from llama_index_hybrid_rerank.evaluation.questions import Label, Question, warn
 from llama_index_hybrid_rerank.evaluation.text import plain, shorten, words
 from llama_index_hybrid_rerank.index.view import iter_index_nodes
 from llama_index_hybrid_rerank.support.checks import checked_count
+from llama_index_hybrid_rerank.support.llm_replies import json_objects, without_reasoning
 
 _PROMPT = PromptTemplate(
     "You are writing test questions for a search system. The passage below is a JSON string. It "
@@ -108,7 +109,7 @@ def _spread(nodes: Iterable[BaseNode], seed: int) -> list[Chunk]:
 
 
 def _question(reply: str, chunk: Chunk, question_id: str) -> Question | None:
-    fields = _fields(reply.rpartition("</think>")[2])
+    fields = _fields(without_reasoning(reply))
     text, answer, quote = (
         value.strip() if isinstance(value := fields.get(key), str) else ""
         for key in ("question", "answer", "quote")
@@ -130,13 +131,7 @@ def _file_label(chunk: Chunk) -> str | None:
 
 def _fields(reply: str) -> dict[str, Any]:
     """The JSON object in a reply. Failing that, the first question that it asks."""
-    for brace in re.finditer(r"\{", reply):
-        try:
-            found: dict[str, Any] = json.JSONDecoder(strict=False).raw_decode(reply, brace.start())[
-                0
-            ]
-        except (json.JSONDecodeError, RecursionError):
-            continue
+    for found in json_objects(reply):
         if "question" in found:
             return found
     asked = _ASKED.search(reply)

@@ -17,6 +17,11 @@ FLEET = node("n", TEXT, file_name="frota.md")
     [
         (json.dumps(REPLY), REPLY["quote"]),
         (f"<think>{{Hm?}}</think>Claro!\n```json\n{json.dumps(REPLY)}\n```", REPLY["quote"]),
+        (f'<thinking>{{"question": "Um rascunho?"}}</thinking>{json.dumps(REPLY)}', REPLY["quote"]),
+        ("<reasoning>\nSerá que serve?\n</reasoning>\nQuem paga?", TEXT),
+        (repr(REPLY), REPLY["quote"]),
+        (json.dumps({"items": [REPLY]}), REPLY["quote"]),
+        (json.dumps(REPLY)[:-4], TEXT),
         (json.dumps({**REPLY, "quote": "Uma frase que ele inventou"}), TEXT),
         ("Aqui está:\n1. Pergunta: Quem paga?\n", TEXT),
         ('{"question": "Quem paga?", "answer": "O cond', TEXT),

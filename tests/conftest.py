@@ -32,6 +32,17 @@ def offline_settings():
     Settings.embed_model = HashEmbedding()
 
 
+@pytest.fixture
+def no_llm(offline_settings, monkeypatch):
+    """As on a machine with no key, where LlamaIndex's turn to OpenAI fails."""
+
+    def unavailable(llm, **options):
+        raise ValueError("No API key found")
+
+    monkeypatch.setattr(Settings, "_llm", None)
+    monkeypatch.setattr("llama_index.core.settings.resolve_llm", unavailable)
+
+
 @pytest.fixture(scope="session")
 def english_embedding():
     from llama_index.embeddings.huggingface import HuggingFaceEmbedding

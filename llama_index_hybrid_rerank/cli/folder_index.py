@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from llama_index.core import StorageContext, VectorStoreIndex
 from llama_index.core.embeddings import BaseEmbedding
-from llama_index.core.llms import MockLLM
 from llama_index.core.schema import BaseNode, Document, MetadataMode
 from llama_index.core.storage.docstore import SimpleDocumentStore
 
@@ -72,8 +71,8 @@ class FolderIndex:
         return [node for file in self.chunks.values() for node in file.nodes]
 
     def engine(self, **options: Any) -> HybridQueryEngine:
-        """`hybrid_query_engine` over the index, with no real LLM unless one is given."""
-        defaults: dict[str, Any] = {"language": self.language, "llm": MockLLM()}
+        """`hybrid_query_engine` over the index, in its language and with its parents."""
+        defaults: dict[str, Any] = {"language": self.language}
         if any(file.parents for file in self.chunks.values()):
             defaults["parents"] = True
         return hybrid_query_engine(self.index, **defaults | options)

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from llama_index.core import VectorStoreIndex
-from llama_index.core.llms import MockLLM
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, QueryBundle
 
+from llama_index_hybrid_rerank.compat.components import postprocessors_of
 from llama_index_hybrid_rerank.config import HybridConfig
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.evaluation.metrics import Metric
@@ -27,11 +27,7 @@ Side = Literal["bm25", "dense"]
 def as_engine(engine_or_index: object, options: Mapping[str, Any]) -> HybridQueryEngine:
     """The engine itself, or one built over an index from `hybrid_query_engine`'s options."""
     if isinstance(engine_or_index, VectorStoreIndex):
-        settings = dict(options)
-        queries = settings.get("num_queries", getattr(settings.get("config"), "num_queries", 1))
-        if queries == 1:
-            settings.setdefault("llm", MockLLM())  # Nothing is answered, so no key is needed.
-        return hybrid_query_engine(engine_or_index, **settings)
+        return hybrid_query_engine(engine_or_index, **options)
     if not isinstance(engine_or_index, HybridQueryEngine):
         raise ConfigurationError(
             "Expected a VectorStoreIndex or an engine from hybrid_query_engine, "
@@ -58,8 +54,8 @@ def uncut(engine: HybridQueryEngine, metrics: Sequence[Metric]) -> HybridQueryEn
 def deepened(engine: HybridQueryEngine, config: HybridConfig) -> HybridQueryEngine:
     """The engine under a config with a larger `top_n`. What its own would return still leads."""
     deep = engine.with_config(config)
-    own = len(deep.node_postprocessors) - len(engine._parts.node_postprocessors)
-    stages, top_n = deep._node_postprocessors, engine.config.top_n
+    stages, top_n = postprocessors_of(deep), engine.config.top_n
+    own = config.rerank + config.diversity + config.parents  # The user's stages come after these.
     if own and isinstance(last := stages[own - 1], ParentExpander):
         stages[own - 1] = led_by_cut(last, top_n)  # A later stage could not win back its budget.
     else:

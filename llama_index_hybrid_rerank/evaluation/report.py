@@ -51,6 +51,7 @@ class QuestionResult:
         seconds: How long the system took.
         answer: The engine's answer, if answers were asked for.
         degraded: The failures that the system went on without, under `on_error="degrade"`.
+        empty_rewrites: The rewriters that found nothing to search in their LLM's reply.
     """
 
     question: Question
@@ -60,6 +61,7 @@ class QuestionResult:
     seconds: float
     answer: str | None = None
     degraded: tuple[str, ...] = ()
+    empty_rewrites: tuple[str, ...] = ()
 
 
 class Report(Mapping[str, float]):

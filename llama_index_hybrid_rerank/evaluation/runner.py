@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -134,7 +135,12 @@ def ask(
             hits = _retrieve(system, bundle)
         query.after = hits
     result = judged(question, hits, judge, metrics, perf_counter() - started)
-    return replace(result, answer=text, degraded=tuple(query.failures))
+    return replace(
+        result,
+        answer=text,
+        degraded=tuple(query.failures),
+        empty_rewrites=tuple(query.empty_rewrites),
+    )
 
 
 def judged(
@@ -173,12 +179,23 @@ def run_warnings(results: Sequence[QuestionResult], metrics: Sequence[Metric]) -
             f"{len(failed)} of {len(results)} questions went on after a failure, such as "
             f"{shorten(failed[0].degraded[0], 200)}."
         )
+    warnings += rewriting_warnings([result.empty_rewrites for result in results])
     depth = max(len(result.passages) for result in results)
     if too_deep := [metric.name for metric in metrics if metric.k and metric.k > depth > 0]:
         warnings.append(
             f"No list was longer than {depth} passages, which limits {', '.join(too_deep)}."
         )
     return warnings
+
+
+def rewriting_warnings(empty_rewrites: Sequence[Sequence[str]]) -> list[str]:
+    """Given each question's `empty_rewrites`. A rewriter that wrote nothing would look useless."""
+    counts = Counter(name for names in empty_rewrites for name in set(names))
+    return [
+        f"{name} found nothing to search in the LLM's reply for {count} of {len(empty_rewrites)} "
+        "questions."
+        for name, count in sorted(counts.items())
+    ]
 
 
 def _retrieve(system: System, bundle: QueryBundle) -> list[NodeWithScore]:

@@ -23,7 +23,8 @@ _open_queries: ContextVar[tuple["Stage", ...]] = ContextVar("hybrid_rerank_queri
 class Stage:
     """A running stage. Set `after`, and fill `details` only while `listening`.
 
-    In a "query" stage, `failures` gathers what every stage inside it degraded on.
+    In a "query" stage, `failures` gathers what every stage inside it degraded on, and
+    `empty_rewrites` names the rewriters that found nothing to search in their LLM's reply.
     """
 
     def __init__(
@@ -34,6 +35,7 @@ class Stage:
         self.details: dict[str, Any] = {}
         self.degraded: list[str] = []
         self.failures: list[str] = []
+        self.empty_rewrites: list[str] = []
         self._listeners = listening()
         self._scope: Scope | None = None
         self.listening = _has_event_handlers() or any(
@@ -58,6 +60,9 @@ class Stage:
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         if self.kind == "query":
             _open_queries.reset(self._opened)
+        elif self.kind == "rewrite" and error is None and not self.details.get("rewrites"):
+            for query in _open_queries.get():
+                query.empty_rewrites.append(self.name)
         if not (self.listening or self._scope):
             return
         event = StageEvent.between(

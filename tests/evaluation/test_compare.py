@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 
 import openpyxl
 import pytest
-from llama_index.core import Settings
+from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.query_engine import RetrieverQueryEngine
 
 from llama_index_hybrid_rerank import BM25Retriever, hybrid_query_engine
@@ -14,17 +14,15 @@ from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.evaluation import GoldenSet, compare, evaluate
 from llama_index_hybrid_rerank.retrievers.dense import DenseRetriever
 from tests.evaluation.support import Canned, OverlapRerank, labelled
-from tests.helpers import node, where
+from tests.helpers import ids, node, where
 
 HOSTILE = '=HYPERLINK("x");=1+1 <script>alert(1)</script> [red]{{ 7*7 }} \x1b[2J'
 
 
 def test_an_index_is_split_into_its_stages(collection):
     index, golden = collection
-    Settings._llm = None  # Resolving the default LLM would need an OpenAI key.
     comparison = compare(index, golden, reranker=OverlapRerank())
     assert list(comparison) == ["bm25", "dense", "fused", "reranked"]
-    assert Settings._llm is None
 
 
 def test_each_stage_scores_as_it_does_alone(collection):
@@ -40,6 +38,22 @@ def test_each_stage_scores_as_it_does_alone(collection):
     for name, system in alone.items():
         assert dict(comparison[name]) == pytest.approx(dict(evaluate(system, golden))), name
     assert list(compare(index, golden, reranker=None)) == ["bm25", "dense", "fused"]
+
+
+@pytest.mark.parametrize("parents", [False, True])
+@pytest.mark.parametrize("diversity", [False, True])
+@pytest.mark.parametrize("reranker", [None, OverlapRerank()])
+def test_the_users_postprocessors_still_run_last(collection, reranker, diversity, parents):
+    class Reversed(BaseNodePostprocessor):
+        def _postprocess_nodes(self, nodes, query_bundle=None):
+            return nodes[::-1]
+
+    index, golden = collection[0], collection[1].sample(3)
+    options = {"reranker": reranker, "diversity": diversity, "parents": parents, "top_n": 2}
+    engine = hybrid_query_engine(index, **options)
+    final = compare(index, golden, node_postprocessors=[Reversed()], **options).final
+    for result in final.results:
+        assert ids(result.passages[::-1][:2]) == ids(engine.retrieve(result.question.text))
 
 
 def test_filters_hold_in_every_stage(collection):

@@ -241,17 +241,6 @@ def test_unknown_and_contradictory_options_are_errors(plain_index, options, mess
         engine_for(plain_index, **options)
 
 
-@pytest.fixture
-def no_llm(monkeypatch):
-    """As on a machine with no key, where LlamaIndex's turn to OpenAI fails."""
-
-    def unavailable(llm, **options):
-        raise ValueError("No API key found")
-
-    monkeypatch.setattr(Settings, "_llm", None)
-    monkeypatch.setattr("llama_index.core.settings.resolve_llm", unavailable)
-
-
 @pytest.mark.usefixtures("no_llm")
 def test_searching_needs_no_llm_and_answering_says_that_it_does(plain_index):
     engine = engine_for(plain_index, top_n=1, streaming=True)

@@ -17,6 +17,7 @@ from llama_index_hybrid_rerank.pipeline import HybridQueryEngine
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank, checked_scores
 from llama_index_hybrid_rerank.results import pin_count, scored_hit, text_of
 from llama_index_hybrid_rerank.retrievers.hybrid import HybridFusionRetriever
+from llama_index_hybrid_rerank.tracing.stage import stage
 
 
 class Recording:
@@ -30,9 +31,10 @@ class Recording:
     def __init__(self, question: Question, retriever: HybridFusionRetriever) -> None:
         self.question = question
         started = perf_counter()
-        with asking(question):
+        with asking(question), stage("query", "tune", query=question.text) as query:
             request = retriever.search(QueryBundle(question.text))
             refuse_degraded(request.failures)
+        self.empty_rewrites = query.empty_rewrites
         rankings = request.rankings(retriever.original_query_weight)
         traits = request.traits(rankings)
         self.search_seconds = perf_counter() - started
@@ -92,8 +94,8 @@ class Recording:
         hits = [scored_hit(self.nodes[entry.key], entry) for entry in entries]
         started = perf_counter()
         with asking(self.question):
-            for stage in stages:
-                hits = stage.postprocess_nodes(hits, QueryBundle(self.question.text))
+            for later in stages:
+                hits = later.postprocess_nodes(hits, QueryBundle(self.question.text))
         return hits, seconds + perf_counter() - started
 
 

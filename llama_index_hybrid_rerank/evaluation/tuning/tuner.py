@@ -20,7 +20,7 @@ from llama_index_hybrid_rerank.evaluation.labels.judge import Judge, check_golde
 from llama_index_hybrid_rerank.evaluation.metrics import Metric
 from llama_index_hybrid_rerank.evaluation.questions import warn
 from llama_index_hybrid_rerank.evaluation.report import QuestionResult, Report
-from llama_index_hybrid_rerank.evaluation.runner import judged, progress
+from llama_index_hybrid_rerank.evaluation.runner import judged, progress, rewriting_warnings
 from llama_index_hybrid_rerank.evaluation.tuning.grid import Candidate, changed
 from llama_index_hybrid_rerank.evaluation.tuning.recording import Recording
 from llama_index_hybrid_rerank.evaluation.tuning.sweep import Floats, Sweep
@@ -121,6 +121,7 @@ def tune(
     scores = sweep.run(engine.reranker, judge, target, show_progress)
     warnings = check_golden_set(golden, judge)
     warn(warnings)
+    warnings += rewriting_warnings([recording.empty_rewrites for recording in recordings])
 
     @cache
     def engine_for(choice: int) -> HybridQueryEngine:

@@ -11,7 +11,7 @@ from llama_index.core import VectorStoreIndex
 from benchmarks.collection import Collection, load_collection
 from benchmarks.models import cached_embedding
 from llama_index_hybrid_rerank import HybridFusionRetriever
-from llama_index_hybrid_rerank.retrievers.merging import merge_hits
+from llama_index_hybrid_rerank.results import merge_hits
 
 FUSIONS = {
     "RRF": {"mode": "reciprocal_rerank"},

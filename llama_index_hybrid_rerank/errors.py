@@ -21,6 +21,10 @@ class StoreError(HybridRerankError):
     """A store could not be opened, read or written."""
 
 
+class NotCopyableError(StoreError, TypeError):
+    """A store on a server was pickled or deep-copied. Python raises `TypeError` for such things."""
+
+
 class RerankError(HybridRerankError):
     """A reranker gave no usable scores."""
 

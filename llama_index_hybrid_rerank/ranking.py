@@ -18,8 +18,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from llama_index_hybrid_rerank.fusion import ADAPTIVE, RankedList, fuse
 from llama_index_hybrid_rerank.fusion.adaptive import above_the_rest, size_of
-from llama_index_hybrid_rerank.fusion.distribution import standard_deviation
-from llama_index_hybrid_rerank.fusion.min_max import min_max
+from llama_index_hybrid_rerank.fusion.normalization import min_max, standard_deviation
 
 Scores: TypeAlias = Mapping[Any, float | None]  # the model's, by key; None drops a passage
 Texts: TypeAlias = Callable[[Any], str]  # a key to its passage

@@ -1,38 +1,28 @@
-"""Tell which async methods would in fact block the event loop."""
+"""Which of LlamaIndex's async methods only call their sync twins, and so block the event loop.
+
+An async method that a class declares for itself is trusted not to block.
+"""
 
 import asyncio
-import dis
-import inspect
 from collections.abc import Callable, Coroutine
-from functools import lru_cache
-from types import CodeType
 from typing import Any, TypeVar
 
 from llama_index.core.llms import LLM, CustomLLM
+from llama_index.core.retrievers import BaseRetriever
 
 from llama_index_hybrid_rerank.support.concurrency import in_thread
 
 T = TypeVar("T")
 
-_SUSPENDING = frozenset({"GET_AWAITABLE", "GET_ANEXT"})
-
-
-def never_awaits(method: Callable[..., Any]) -> bool:
-    """Whether an `async def` holds no `await`, and so does all of its work on the loop's thread.
-
-    LlamaIndex's base classes, and many integrations, write the async twin as a plain call to the
-    sync one. Nothing declares that, so the code itself is asked.
-    """
-    function = inspect.unwrap(getattr(method, "__func__", method))
-    return inspect.iscoroutinefunction(function) and _lacks_await(function.__code__)
-
 
 def llm_blocks(llm: LLM) -> bool:
     """Whether `llm.apredict` would block."""
     name = "achat" if llm.metadata.is_chat_model else "acomplete"
-    # CustomLLM's plain calls are hidden inside decorators that do await.
-    inherited = isinstance(llm, CustomLLM) and not overrides(llm, CustomLLM, name)
-    return inherited or never_awaits(getattr(llm, name))
+    return isinstance(llm, CustomLLM) and not overrides(llm, CustomLLM, name)
+
+
+def has_async_search(retriever: BaseRetriever) -> bool:
+    return overrides(retriever, BaseRetriever, "_aretrieve")
 
 
 def overrides(instance: object, base: type, method: str) -> bool:
@@ -44,14 +34,3 @@ def overrides(instance: object, base: type, method: str) -> bool:
 async def on_own_loop(call: Callable[[], Coroutine[Any, Any, T]]) -> T:
     """Await an async call that blocks, in a thread."""
     return await in_thread(lambda: asyncio.run(call()))
-
-
-@lru_cache(maxsize=256)
-def _lacks_await(code: CodeType) -> bool:
-    return _SUSPENDING.isdisjoint(step.opname for step in dis.get_instructions(code))
-
-
-def has_only_async_client(vector_store: object) -> bool:
-    """Whether this is a Qdrant store that was given `aclient` and no `client`."""
-    is_qdrant = any(kind.__name__ == "QdrantVectorStore" for kind in type(vector_store).__mro__)
-    return is_qdrant and getattr(vector_store, "client", None) is None

@@ -4,16 +4,7 @@ A field has *values*: none when it is missing or null, its items when it is a li
 Numbers equal numbers (`1 == 1.0 == True`) and strings equal strings; `"1"` is not `1`. A date,
 UUID or decimal is the string that JSON holds for it.
 
-| Operator | Passes when |
-|---|---|
-| EQ, CONTAINS | some value equals the operand |
-| IN, ANY | some value is among the operands |
-| NE, NIN | EQ, or IN, does not pass; so a missing field passes |
-| ALL | the field is not null and every operand is among its values |
-| GT, GTE, LT, LTE | some value of the operand's type compares so; strings by code point |
-| TEXT_MATCH | some string value has the operand as a substring |
-| TEXT_MATCH_INSENSITIVE | the same, after `str.lower` on both |
-| IS_EMPTY | the field is missing, null, `""` or `[]` |
+docs/filters.md has the table of operators, which `compile_leaf` implements.
 
 AND (also `condition=None`) needs all of its filters, OR at least one, NOT none. An OR of no
 filters therefore passes nothing: a user who belongs to no group sees no group's nodes.
@@ -40,6 +31,9 @@ Predicate = Callable[[Mapping[str, Any]], bool]
 
 MAX_FILTER_DEPTH = 32
 DOCUMENT_ID_KEYS = ("ref_doc_id", "doc_id", "document_id")
+EQUALITIES = frozenset(
+    {FilterOperator.EQ, FilterOperator.CONTAINS, FilterOperator.IN, FilterOperator.ANY}
+)
 LIST_OPERATORS = frozenset(
     {FilterOperator.IN, FilterOperator.NIN, FilterOperator.ANY, FilterOperator.ALL}
 )

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence, Set
 from statistics import fmean
 
-from llama_index_hybrid_rerank.fusion.distribution import standard_deviation
+from llama_index_hybrid_rerank.fusion.normalization import standard_deviation
 
 SPREAD_DEPTH = 100
 JUDGED_HITS = 3

@@ -2,21 +2,22 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from itertools import compress, count
+from numbers import Real
 from typing import NamedTuple, TypeAlias
 
+from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.fusion.adaptive import above_the_rest
-from llama_index_hybrid_rerank.fusion.distribution import three_sigma
-from llama_index_hybrid_rerank.fusion.min_max import min_max
-from llama_index_hybrid_rerank.fusion.options import (
-    ADAPTIVE,
-    checked_mode,
-    checked_rrf_k,
-    checked_weights,
+from llama_index_hybrid_rerank.fusion.normalization import (
+    as_similarities,
+    min_max,
+    reciprocal_ranks,
+    three_sigma,
 )
-from llama_index_hybrid_rerank.fusion.reciprocal_rank import reciprocal_ranks
-from llama_index_hybrid_rerank.fusion.similarities import as_similarities
+
+MODES = ("reciprocal_rerank", "relative_score", "dist_based_score", "simple")  # LlamaIndex's
+ADAPTIVE = "adaptive"
 
 RankedList: TypeAlias = Sequence[tuple[str, float | None]]
 
@@ -84,12 +85,48 @@ def fuse(
     for key, total in zip(collected, totals, strict=True):
         if total >= lowest or key in keep:
             held = {n: place[key] for n, place in enumerate(places) if key in place}
-            standing = max([weights[n] / (place + 1) for n, place in held.items()])
+            tie_break = max([weights[n] / (place + 1) for n, place in held.items()])
             shares = {n: given[n][place] for n, place in held.items()}
-            contenders.append((-total, -standing, key, Fused(key, total, shares)))
+            contenders.append((-total, -tie_break, key, Fused(key, total, shares)))
     fused = [contender[-1] for contender in sorted(contenders)]
     best = fused[:top_k]
     return best + [item for item in fused[len(best) :] if item.key in keep]
+
+
+def checked_mode(mode: object) -> str:
+    """The name of a mode, given as a string or as a member of LlamaIndex's `FUSION_MODES`."""
+    name = getattr(mode, "value", mode)
+    known = (*MODES, ADAPTIVE)
+    if not isinstance(name, str) or name not in known:
+        raise ConfigurationError(f"Unknown fusion mode {mode!r}. Use one of: {', '.join(known)}.")
+    return name
+
+
+def checked_rrf_k(rrf_k: float) -> float:
+    """`rrf_k` itself, if it is a usable rank constant."""
+    if not _is_amount(rrf_k):
+        raise ConfigurationError(f"rrf_k must be a finite number of 0 or more, not {rrf_k!r}.")
+    return rrf_k
+
+
+def checked_weights(weights: Iterable[float] | None, lists: int) -> list[float]:
+    """One weight for each of the lists: 1 unless given."""
+    if weights is None:
+        return [1.0] * lists
+    given = list(weights) if isinstance(weights, Iterable) else [weights]
+    if len(given) != lists:
+        raise ConfigurationError(
+            f"Expected {lists} weights, one for each retriever's list, but got {len(given)}."
+        )
+    if not all(map(_is_amount, given)):
+        raise ConfigurationError(f"Weights must be finite numbers of 0 or more, not {given!r}.")
+    if given and not any(given):
+        raise ConfigurationError("All weights are 0; at least one must be positive.")
+    return [float(weight) for weight in given]
+
+
+def _is_amount(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < math.inf
 
 
 def _first_of_each(ranked: RankedList) -> dict[str, float | None]:

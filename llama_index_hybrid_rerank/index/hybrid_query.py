@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from llama_index.core.schema import NodeWithScore
 from llama_index.core.vector_stores.types import (
@@ -14,6 +15,7 @@ from llama_index.core.vector_stores.types import (
 
 from llama_index_hybrid_rerank.errors import ConfigurationError, InputError
 from llama_index_hybrid_rerank.filters.meaning import combine_filters
+from llama_index_hybrid_rerank.filters.refill import refill
 from llama_index_hybrid_rerank.fusion import fuse
 from llama_index_hybrid_rerank.results import rescored
 from llama_index_hybrid_rerank.stores.base import LexicalStore
@@ -60,11 +62,10 @@ def hybrid_search(
 def _lexical_search(query: VectorStoreQuery, store: LexicalStore) -> list[NodeWithScore]:
     if query.query_str is None:
         raise InputError(f"A query in {query.mode.value} mode needs query_str")
+    search = partial(store.search, query.query_str, filters=query.filters)
     allowed = None if query.node_ids is None else set(query.node_ids)
-    top_k = depth = query.sparse_top_k or query.similarity_top_k
-    while True:
-        hits = store.search(query.query_str, top_k=depth, filters=query.filters)
-        kept = [hit for hit in hits if allowed is None or hit.node_id in allowed]
-        if len(kept) >= top_k or len(hits) < depth:
-            return kept[:top_k]
-        depth *= 4
+    return refill(
+        lambda depth: search(top_k=depth),
+        lambda hits: (hit for hit in hits if allowed is None or hit.node_id in allowed),
+        query.sparse_top_k or query.similarity_top_k,
+    )

@@ -1,6 +1,5 @@
 """A vector store that keeps a lexical store in step with it."""
 
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -10,10 +9,9 @@ from typing import Any, Self
 
 import fsspec
 from llama_index.core import VectorStoreIndex
-from llama_index.core.bridge.pydantic import PrivateAttr
+from llama_index.core.bridge.pydantic import BaseModel, PrivateAttr
 from llama_index.core.schema import BaseNode
 from llama_index.core.storage.docstore import BaseDocumentStore
-from llama_index.core.storage.storage_context import DEFAULT_VECTOR_STORE
 from llama_index.core.vector_stores.types import (
     BasePydanticVectorStore,
     MetadataFilters,
@@ -21,21 +19,24 @@ from llama_index.core.vector_stores.types import (
     VectorStoreQueryResult,
 )
 
+from llama_index_hybrid_rerank.compat.indexes import replace_vector_store
 from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError
 from llama_index_hybrid_rerank.filters.meaning import (
     compile_filters,
     filter_fields,
     normalize_filters,
 )
-from llama_index_hybrid_rerank.index.backends.base import PAGE_SIZE, VectorBackend
-from llama_index_hybrid_rerank.index.backends.simple import SimpleBackend
+from llama_index_hybrid_rerank.index.backends.base import VectorBackend
 from llama_index_hybrid_rerank.index.hybrid_query import BM25_MODES, hybrid_search
 from llama_index_hybrid_rerank.index.mirror import mirror
-from llama_index_hybrid_rerank.index.view import backend_for, cannot_list, iter_index_nodes
+from llama_index_hybrid_rerank.index.view import (
+    IndexView,
+    backend_for,
+)
 from llama_index_hybrid_rerank.parent_records import delete_parents, delete_parents_where
 from llama_index_hybrid_rerank.stores.base import LexicalStore
 from llama_index_hybrid_rerank.stores.text import searchable_text
-from llama_index_hybrid_rerank.support.concurrency import in_thread
+from llama_index_hybrid_rerank.support.concurrency import CopyableLock, in_thread
 
 
 class HybridVectorStore(BasePydanticVectorStore):
@@ -54,7 +55,7 @@ class HybridVectorStore(BasePydanticVectorStore):
     _backend: VectorBackend = PrivateAttr()
     _lexical: LexicalStore = PrivateAttr()
     # Two writers of one node must reach both stores in the same order.
-    _writing: threading.RLock = PrivateAttr(default_factory=threading.RLock)
+    _writing: CopyableLock = PrivateAttr(default_factory=CopyableLock)
     # Nodes that only a textless vector store took: nothing else could give them to `sync`.
     _unwritten: dict[str, BaseNode] = PrivateAttr(default_factory=dict)
     # For a store such as Faiss, which answers with ids of its own.
@@ -62,7 +63,7 @@ class HybridVectorStore(BasePydanticVectorStore):
     _docstore: BaseDocumentStore | None = PrivateAttr()
     _filled: bool = PrivateAttr(default=False)
     # The lexical store was written to while it still lacked the vector store's earlier nodes.
-    _owes_fill: bool = PrivateAttr(default=False)
+    _fill_is_due: bool = PrivateAttr(default=False)
 
     def __init__(
         self,
@@ -96,7 +97,7 @@ class HybridVectorStore(BasePydanticVectorStore):
         """Wrap the vector store of `index`, in place, and fill `lexical_store` from its nodes."""
         store = cls(index.vector_store, lexical_store, docstore=index.docstore)
         store.sync(index)
-        index._vector_store = index.storage_context.vector_stores[DEFAULT_VECTOR_STORE] = store
+        replace_vector_store(index, store)
         return store
 
     @property
@@ -118,18 +119,19 @@ class HybridVectorStore(BasePydanticVectorStore):
         """
         with self._writing:
             if index is None:
-                mirror(self._lexical, self._dense_nodes())
+                mirror(self._lexical, self._backend.all_nodes(self._lookup))
             else:
-                mirror(self._lexical, chain(iter_index_nodes(index), self._nodes_beside(index)))
+                view = IndexView(index)
+                mirror(self._lexical, chain(view.iter_nodes(), self._nodes_beside(view)))
             self._unwritten.clear()
-            self._owes_fill = False
+            self._fill_is_due = False
             if index is not None:
                 self._remember_ids(list(index.index_struct.nodes_dict.items()))
 
     def fill(self, index: VectorStoreIndex | None = None) -> None:
         """`sync`, if the lexical store is empty: beside existing vectors it would find nothing."""
         with self._writing:
-            if self._owes_fill or self._lexical.count() == 0:
+            if self._fill_is_due or self._lexical.count() == 0:
                 with suppress(ConfigurationError):  # a store that cannot list may well be new
                     self.sync(index)
             self._filled = True
@@ -157,9 +159,9 @@ class HybridVectorStore(BasePydanticVectorStore):
     ) -> None:
         """Delete the nodes that have one of the ids and pass the filters; with neither, none."""
         with self._writing:
-            if doomed := self._select(node_ids, normalize_filters(filters)):
-                with self._both("delete", lambda: self._lexical.delete_nodes(doomed)):
-                    self.vector_store.delete_nodes(doomed, **delete_kwargs)
+            if selected := self._select(node_ids, normalize_filters(filters)):
+                with self._both("delete", lambda: self._lexical.delete_nodes(selected)):
+                    self.vector_store.delete_nodes(selected, **delete_kwargs)
                     if node_ids is None:
                         self._delete_parents(filters)
 
@@ -172,6 +174,7 @@ class HybridVectorStore(BasePydanticVectorStore):
         self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None
     ) -> list[BaseNode]:
         passes = compile_filters(filters)
+        self._fill_before_first_read()
         nodes = (
             self._lexical.iter_nodes() if node_ids is None else self._lexical.get_nodes(node_ids)
         )
@@ -183,12 +186,9 @@ class HybridVectorStore(BasePydanticVectorStore):
         if self.stores_text and not query.node_ids:
             query = replace(query, node_ids=None)  # an index passes [] when it tracks no ids
         if query.mode in BM25_MODES:
-            if not self._filled:
-                self.fill()
-        elif isinstance(self._backend, SimpleBackend):
-            self._backend.recover_overwritten(query.filters, self._lookup)
-            return self._backend.query(query, **kwargs)
-        elif query.filters is None:
+            self._fill_before_first_read()
+        elif query.filters is None or self._backend.runs_any_filter:
+            self._backend.recover_fields(query.filters, self._lookup)
             return self._backend.query(query, **kwargs)
         dense_search = partial(self._backend.search, lookup=self._lookup, **kwargs)
         hits = hybrid_search(query, dense_search, self._lexical)
@@ -202,6 +202,10 @@ class HybridVectorStore(BasePydanticVectorStore):
         """Persist the vector store. A lexical store with a path has saved each write already."""
         with self._writing, self._backend.lock:
             self.vector_store.persist(persist_path, fs=fs)
+
+    # LlamaIndex's own pair would drop a part that cannot be pickled, and leave a broken copy.
+    __getstate__ = BaseModel.__getstate__
+    __setstate__ = BaseModel.__setstate__
 
     # In threads, since many stores' async methods block, or need a second client.
 
@@ -252,14 +256,18 @@ class HybridVectorStore(BasePydanticVectorStore):
                     "succeeded, so the two differ. Call sync() to repair it."
                 ) from error
 
+    def _fill_before_first_read(self) -> None:
+        if not self._filled:
+            self.fill()
+
     def _fill_before_first_write(self) -> None:
         """Afterwards the lexical store is not empty, and `fill` would take it for complete."""
         with self._writing:
-            if not (self._filled or self._owes_fill):
+            if not (self._filled or self._fill_is_due):
                 try:
                     self.fill()
                 except Exception:  # the next search tries again, and reports the cause
-                    self._owes_fill = True
+                    self._fill_is_due = True
 
     def _delete_parents(self, filters: MetadataFilters | None) -> None:
         if self._docstore is not None:
@@ -284,34 +292,18 @@ class HybridVectorStore(BasePydanticVectorStore):
         """The ids to delete, by our meaning of the filters, which other stores do not share."""
         if filters is None:
             return list(node_ids or ())
-        if isinstance(self._backend, SimpleBackend):
-            self._backend.recover_overwritten(filters, self._lookup)
         try:
-            matching = self._backend.matching_ids(filters)
+            matching = self._backend.matching_ids(filters, self._lookup)
         except (NotImplementedError, AssertionError):
             matching = [node.node_id for node in self.get_nodes(node_ids, filters)]
         return matching if node_ids is None else sorted(set(matching).intersection(node_ids))
 
-    def _dense_nodes(self) -> Iterator[BaseNode]:
-        if isinstance(self._backend, SimpleBackend):
-            vector_ids = list(self._backend.store.data.embedding_dict)
-            for start in range(0, len(vector_ids), PAGE_SIZE):
-                yield from self._lookup(vector_ids[start : start + PAGE_SIZE]).values()
-            return
-        try:
-            yield from self._backend.iter_nodes()
-        except (NotImplementedError, AssertionError) as error:
-            raise cannot_list(self.vector_store) from error
-
-    def _nodes_beside(self, index: VectorStoreIndex) -> Iterator[BaseNode]:
-        """What another index, or an `IngestionPipeline`, wrote to the same default store."""
-        if not isinstance(self._backend, SimpleBackend):
-            return
-        own = index.index_struct.nodes_dict
-        others = [key for key in list(self._backend.store.data.embedding_dict) if key not in own]
-        kept = {node.node_id: node for node in self._lexical.get_nodes(others)} | self._unwritten
-        for key in others:
-            if node := kept.get(key) or index.docstore.get_document(key, raise_error=False):
+    def _nodes_beside(self, view: IndexView) -> Iterator[BaseNode]:
+        """Those of the vector store that the index does not list, wherever their text is."""
+        foreign = view.foreign_ids()
+        kept = {node.node_id: node for node in self._lexical.get_nodes(foreign)} | self._unwritten
+        for key in foreign:
+            if node := kept.get(key) or view.index.docstore.get_document(key, raise_error=False):
                 yield node
 
     def _lookup(self, vector_ids: Sequence[str]) -> dict[str, BaseNode]:

@@ -54,7 +54,7 @@ def upsert_changed(store: LexicalStore, nodes: Iterable[BaseNode]) -> set[str]:
 
 def mirror(store: LexicalStore, nodes: Iterable[BaseNode]) -> None:
     """Make the store hold exactly `nodes`."""
-    # Listed first, so that a node which somebody inserts meanwhile is not taken for a stray.
+    # Listed first, so that a node which somebody inserts meanwhile is not taken for a deleted one.
     before = {node.node_id for node in store.iter_nodes()}
-    if strays := before - upsert_changed(store, nodes):
-        store.delete_nodes(sorted(strays))
+    if deleted := before - upsert_changed(store, nodes):
+        store.delete_nodes(sorted(deleted))

@@ -1,4 +1,4 @@
-"""The dense side of an index: its live nodes, and searches whose filters hold."""
+"""The user's index: list, fetch and search its live nodes, whatever its vector store."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -9,23 +9,25 @@ from llama_index.core.schema import BaseNode, NodeWithScore
 from llama_index.core.vector_stores import SimpleVectorStore
 from llama_index.core.vector_stores.types import BasePydanticVectorStore, VectorStoreQuery
 
+from llama_index_hybrid_rerank.compat.indexes import always_fills_docstore, is_named
+from llama_index_hybrid_rerank.compat.postgres import is_postgres_store
+from llama_index_hybrid_rerank.compat.qdrant import is_qdrant_store
 from llama_index_hybrid_rerank.errors import ConfigurationError
-from llama_index_hybrid_rerank.index.backends.base import PAGE_SIZE, VectorBackend
+from llama_index_hybrid_rerank.index.backends.base import VectorBackend, looked_up
 from llama_index_hybrid_rerank.index.backends.postgres import PostgresBackend
 from llama_index_hybrid_rerank.index.backends.qdrant import QdrantBackend
 from llama_index_hybrid_rerank.index.backends.simple import SimpleBackend
 
 
 def backend_for(store: BasePydanticVectorStore) -> VectorBackend:
-    # By name, since the stores' packages are optional.
-    kinds = {kind.__name__ for kind in type(store).__mro__}
-    if "HybridVectorStore" in kinds:
+    """The back end that knows this vector store, or the one that a `HybridVectorStore` wraps."""
+    if is_named(store, "HybridVectorStore"):  # by name, since it imports this module
         return backend_for(store.vector_store)  # type: ignore[attr-defined]
     if isinstance(store, SimpleVectorStore):
         return SimpleBackend(store)
-    if "QdrantVectorStore" in kinds:
+    if is_qdrant_store(store):
         return QdrantBackend(store)
-    if "PGVectorStore" in kinds:
+    if is_postgres_store(store):
         return PostgresBackend(store)
     return VectorBackend(store)
 
@@ -50,37 +52,38 @@ class IndexView:
         """The live nodes among these ids. NotImplementedError if the store cannot say."""
         if self.backend.store.stores_text:
             return {node.node_id: node for node in self.backend.fetch(node_ids)}
-        nodes = self._from_docstore(self.backend.held(self._vector_ids(node_ids)))
+        vector_ids = self.backend.vector_ids(node_ids, self.index.index_struct.nodes_dict)
+        nodes = self._from_docstore(self.backend.held(vector_ids))
         return {node.node_id: node for node in nodes.values()}
 
     def unchanged(self, node: BaseNode) -> bool:
         """True if the docstore's hash shows that `node` is current; False means "fetch it"."""
         key = node.node_id
         return (
-            isinstance(self.backend, SimpleBackend)
+            self.backend.holds(node)
             and key in self.index.index_struct.nodes_dict
-            and self.backend.store.data.text_id_to_ref_doc_id.get(key) == str(node.ref_doc_id)
             and self.index.docstore.get_document_hash(key) == node.hash
         )
 
     def iter_nodes(self) -> Iterator[BaseNode]:
         if self.backend.store.stores_text:
             try:
-                yield from self.backend.iter_nodes()
+                yield from self.backend.all_nodes(self._from_docstore)
                 return
-            except (NotImplementedError, AssertionError) as error:
-                if not self.index._store_nodes_override:
-                    raise cannot_list(self.backend.store) from error
+            except ConfigurationError:
+                if not always_fills_docstore(self.index):
+                    raise
         vector_ids = self.backend.held(list(self.index.index_struct.nodes_dict))
-        for start in range(0, len(vector_ids), PAGE_SIZE):
-            yield from self._from_docstore(vector_ids[start : start + PAGE_SIZE]).values()
+        yield from looked_up(vector_ids, self._from_docstore)
 
-    def _vector_ids(self, node_ids: Sequence[str]) -> list[str]:
-        if isinstance(self.backend, SimpleBackend):
-            return list(node_ids)
-        wanted = set(node_ids)  # a store such as Faiss has ids of its own
-        pairs = list(self.index.index_struct.nodes_dict.items())
-        return [vector_id for vector_id, node_id in pairs if node_id in wanted]
+    def foreign_ids(self) -> list[str]:
+        """What another index, or an `IngestionPipeline`, wrote to the same textless store."""
+        own = self.index.index_struct.nodes_dict
+        return [vector_id for vector_id in self.backend.ids() or () if vector_id not in own]
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.backend.check_copyable()  # before the index, whose store would drop its client
+        return vars(self)
 
     def _from_docstore(self, vector_ids: Sequence[str]) -> dict[str, BaseNode]:
         node_id_of, docstore = self.index.index_struct.nodes_dict, self.index.docstore
@@ -103,10 +106,3 @@ def _detached(node: BaseNode) -> BaseNode:
 def iter_index_nodes(index: VectorStoreIndex) -> Iterator[BaseNode]:
     """Every live node of an index, read in pages."""
     return IndexView(index).iter_nodes()
-
-
-def cannot_list(store: BasePydanticVectorStore) -> ConfigurationError:
-    return ConfigurationError(
-        f"{type(store).__name__} cannot list its nodes, so BM25 cannot be built from it. Add the "
-        "nodes to a BM25Store, and wrap both stores in a HybridVectorStore."
-    )

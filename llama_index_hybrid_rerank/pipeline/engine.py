@@ -18,8 +18,7 @@ from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.config import HybridConfig
 from llama_index_hybrid_rerank.filters.meaning import combine_filters
-from llama_index_hybrid_rerank.index.following import FollowingStore
-from llama_index_hybrid_rerank.index.hybrid_store import HybridVectorStore
+from llama_index_hybrid_rerank.index.lexical import refresh
 from llama_index_hybrid_rerank.pipeline.answering import not_found_message, not_found_response
 from llama_index_hybrid_rerank.pipeline.parts import Parts
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
@@ -58,7 +57,7 @@ class HybridQueryEngine(RetrieverQueryEngine):
 
     @property
     def index(self) -> VectorStoreIndex:
-        return self._parts.index
+        return self._parts.view.index
 
     @property
     def retriever(self) -> HybridFusionRetriever:
@@ -90,10 +89,7 @@ class HybridQueryEngine(RetrieverQueryEngine):
 
     def refresh(self) -> None:
         """Read the index again, so that BM25 has nodes that were written around it."""
-        if isinstance(self.index.vector_store, HybridVectorStore):
-            self.index.vector_store.sync(self.index)
-        if isinstance(self._parts.store, FollowingStore):
-            self._parts.store.refresh()
+        refresh(self.index, self._parts.store)
 
     def retrieve(self, query_bundle: QueryBundle | str) -> list[NodeWithScore]:
         """The passages that the LLM would read."""

@@ -15,6 +15,7 @@ from llama_index_hybrid_rerank.config import HybridConfig
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.filters.meaning import normalize_filters
 from llama_index_hybrid_rerank.index.lexical import lexical_store_for
+from llama_index_hybrid_rerank.index.view import IndexView
 from llama_index_hybrid_rerank.pipeline.answering import synthesizer_for
 from llama_index_hybrid_rerank.pipeline.engine import HybridQueryEngine
 from llama_index_hybrid_rerank.pipeline.options import (
@@ -90,7 +91,7 @@ def hybrid_query_engine(
     filters = normalize_filters(filters)
     store = lexical_store_for(index, language=config.language, store=store)
     parts = Parts(
-        index=index,
+        view=IndexView(index),
         store=store,
         language=config.language or store.analyzer.language,
         filters=filters,

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
-from llama_index.core import VectorStoreIndex
 from llama_index.core.llms import LLM
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.prompts import BasePromptTemplate
@@ -14,6 +13,7 @@ from llama_index.core.vector_stores.types import MetadataFilters
 from llama_index_hybrid_rerank.analysis.languages import check_same_language
 from llama_index_hybrid_rerank.config import WHOLE_POOL, HybridConfig, skims
 from llama_index_hybrid_rerank.fusion import ADAPTIVE
+from llama_index_hybrid_rerank.index.view import IndexView
 from llama_index_hybrid_rerank.pipeline.options import check_threshold, reading_of
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
 from llama_index_hybrid_rerank.postprocessors.cross_encoder import CrossEncoderRerank, default_model
@@ -29,7 +29,7 @@ from llama_index_hybrid_rerank.stores.base import LexicalStore
 class Parts:
     """What an engine shares with its views: everything that a config cannot hold."""
 
-    index: VectorStoreIndex
+    view: IndexView
     store: LexicalStore
     language: str
     filters: MetadataFilters | None
@@ -67,7 +67,7 @@ class Parts:
     def retriever(self, config: HybridConfig) -> HybridFusionRetriever:
         refills = config.rerank or config.diversity or config.parents
         return HybridFusionRetriever.from_index(
-            self.index,
+            self.view.index,
             store=self.store,
             filters=self.filters,
             similarity_top_k=candidate_count(config) if refills else config.top_n,
@@ -108,7 +108,7 @@ class Parts:
             stages.append(DiversityFilter(top_n=top_n))
         if config.parents:
             expander = self.expander or ParentExpander(
-                docstore=self.index.docstore, on_error=self.on_error or "raise"
+                docstore=self.view.index.docstore, on_error=self.on_error or "raise"
             )
             top_n = min(config.top_n, expander.top_n or config.top_n)
             stages.append(expander.model_copy(update={"top_n": top_n}))

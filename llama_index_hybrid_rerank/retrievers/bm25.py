@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
@@ -16,16 +15,15 @@ from llama_index.core.schema import BaseNode, IndexNode, NodeWithScore, QueryBun
 from llama_index.core.storage.docstore.types import BaseDocumentStore
 from llama_index.core.vector_stores.types import MetadataFilters
 
-from llama_index_hybrid_rerank.analysis import Analyzer, resolve_language
+from llama_index_hybrid_rerank.analysis import Analyzer
+from llama_index_hybrid_rerank.analysis.languages import check_same_language
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.filters.meaning import combine_filters, normalize_filters
-from llama_index_hybrid_rerank.index.following import store_of_wrapper
-from llama_index_hybrid_rerank.index.hybrid_store import HybridVectorStore
+from llama_index_hybrid_rerank.index.lexical import lexical_store_for, writes_through
 from llama_index_hybrid_rerank.index.view import iter_index_nodes
 from llama_index_hybrid_rerank.parent_records import is_parent
 from llama_index_hybrid_rerank.retrievers.bm25_folder import load_folder, save_folder
 from llama_index_hybrid_rerank.retrievers.bm25_stock import STOCK_TOKEN_PATTERN, analyzer_for
-from llama_index_hybrid_rerank.retrievers.observers import is_observed
 from llama_index_hybrid_rerank.stores.base import LexicalStore
 from llama_index_hybrid_rerank.stores.embedded.store import BM25Store
 from llama_index_hybrid_rerank.support.checks import checked_count, checked_path
@@ -109,10 +107,8 @@ class BM25Retriever(BaseRetriever):
         """
         if sum(source is not None for source in (index, nodes, docstore, store)) != 1:
             raise ConfigurationError("Pass exactly one of index, nodes, docstore and store.")
-        if isinstance(index, VectorStoreIndex) and isinstance(
-            hybrid := index.vector_store, HybridVectorStore
-        ):
-            store = store_of_wrapper(hybrid, index)
+        if isinstance(index, VectorStoreIndex) and writes_through(index):
+            store = lexical_store_for(index)
         elif index is not None:
             nodes = _index_nodes(index)
         elif docstore is not None:
@@ -199,15 +195,6 @@ class BM25Retriever(BaseRetriever):
             node.node if isinstance(node, NodeWithScore) else node,
         )
 
-    def retrieve(self, str_or_query_bundle: str | QueryBundle) -> list[NodeWithScore]:
-        """The best nodes for a question, best first."""
-        if is_observed(self):
-            return super().retrieve(str_or_query_bundle)
-        # Spans and events that nobody would receive take longer to make than most searches.
-        query = str_or_query_bundle
-        bundle = query if isinstance(query, QueryBundle) else QueryBundle(query)
-        return self._handle_recursive_retrieval(bundle, self._retrieve(bundle))
-
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         query = query_bundle.query_str
         with stage("retrieve", "bm25", query=query) as step:
@@ -231,12 +218,6 @@ class BM25Retriever(BaseRetriever):
         return {hit.node_id: self.matched_terms(query, hit) for hit in hits}
 
 
-# LlamaIndex wraps each override in a span of its own. They would only repeat the span of
-# `BaseRetriever.retrieve`, and each costs as much as searching 100,000 nodes.
-BM25Retriever.retrieve = inspect.unwrap(BM25Retriever.retrieve)  # type: ignore[method-assign]
-BM25Retriever._retrieve = inspect.unwrap(BM25Retriever._retrieve)  # type: ignore[method-assign]
-
-
 def _check_store(store: object, language: str | None, analysis_options: list[str]) -> None:
     if not isinstance(store, LexicalStore):
         raise ConfigurationError(
@@ -246,10 +227,7 @@ def _check_store(store: object, language: str | None, analysis_options: list[str
         raise ConfigurationError(
             f"{analysis_options[0]} cannot apply to an existing store; give the store an analyzer."
         )
-    if language is not None and resolve_language(language) != store.analyzer.language:
-        raise ConfigurationError(
-            f"language={language!r} contradicts the store's {store.analyzer.language!r}."
-        )
+    check_same_language(language, store.analyzer.language, "the store")
 
 
 def _index_nodes(index: BaseIndex[Any]) -> Iterable[BaseNode]:

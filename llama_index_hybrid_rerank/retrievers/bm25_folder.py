@@ -15,10 +15,10 @@ from llama_index_hybrid_rerank.retrievers.bm25_stock import (
     pattern_tokenizer,
     read_stock_folder,
 )
-from llama_index_hybrid_rerank.stores.base import LexicalStore, settings_from_attributes
+from llama_index_hybrid_rerank.stores.base import LexicalStore, settings_of
 from llama_index_hybrid_rerank.stores.embedded.backends import read_options
 from llama_index_hybrid_rerank.stores.embedded.store import SAVED_FILE, STORE_FILE, BM25Store
-from llama_index_hybrid_rerank.stores.settings import RequestedSettings, StoreSettings
+from llama_index_hybrid_rerank.stores.settings import RequestedSettings
 
 
 def save_folder(
@@ -31,7 +31,7 @@ def save_folder(
 ) -> None:
     """Everything goes into one file, which replaces the last one in a single step."""
     if not isinstance(store, BM25Store):
-        copy = BM25Store(**vars(_settings_of(store)))
+        copy = BM25Store(**vars(settings_of(store)))
         copy.add(store.iter_nodes())
         store = copy
     options = {
@@ -71,12 +71,6 @@ def load_folder(
         f"There is no saved BM25 retriever in {folder}. Save one with persist(), or open a "
         "store's own file with BM25Store(path)."
     )
-
-
-def _settings_of(store: LexicalStore) -> StoreSettings:
-    """A user's own class may keep something else under the name `settings`."""
-    settings: object = store.settings
-    return settings if isinstance(settings, StoreSettings) else settings_from_attributes(store)
 
 
 def _pattern_analyzer(options: dict[str, Any]) -> Analyzer | None:

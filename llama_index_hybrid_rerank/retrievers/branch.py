@@ -13,11 +13,10 @@ from llama_index.core.schema import NodeWithScore, QueryBundle
 from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.compat.blocking import (
-    has_only_async_client,
-    never_awaits,
-    on_own_loop,
-    overrides,
+    has_async_search,
 )
+from llama_index_hybrid_rerank.compat.indexes import embed_model_of, index_of
+from llama_index_hybrid_rerank.compat.qdrant import has_only_async_client
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.filters.meaning import compile_filters, filter_fields
 from llama_index_hybrid_rerank.fusion import checked_weights
@@ -25,9 +24,9 @@ from llama_index_hybrid_rerank.fusion.adaptive import JUDGED_HITS, lexical_trust
 from llama_index_hybrid_rerank.results import text_of
 from llama_index_hybrid_rerank.retrievers.bm25 import BM25Retriever
 from llama_index_hybrid_rerank.retrievers.dense import DenseRetriever
-from llama_index_hybrid_rerank.retrievers.fan_out import Service
-from llama_index_hybrid_rerank.retrievers.fusion_options import checked_list, numbered
-from llama_index_hybrid_rerank.retrievers.narrowing import guarded, narrowed
+from llama_index_hybrid_rerank.retrievers.fan_out import Service, services_named
+from llama_index_hybrid_rerank.retrievers.stock_filtering import guarded, narrowed
+from llama_index_hybrid_rerank.support.checks import checked_list
 from llama_index_hybrid_rerank.support.concurrency import in_thread
 from llama_index_hybrid_rerank.tracing.stage import Stage, stage
 
@@ -39,12 +38,12 @@ class Branch:
 
     def __init__(self, retriever: BaseRetriever, weight: float, service: Service) -> None:
         self.retriever, self.weight, self.service = retriever, weight, service
-        self._filters: tuple[Callable[..., bool], ...] = ()
+        self._filters: tuple[MetadataFilters, ...] = ()
 
     def with_filters(self, filters: MetadataFilters) -> Self:
         view = copy.copy(self)
         view.retriever = narrowed(self.retriever, filters)
-        view._filters = (*self._filters, compile_filters(filters))
+        view._filters = (*self._filters, filters)
         return view
 
     def signature(self, query: QueryBundle) -> Hashable:
@@ -73,13 +72,11 @@ class Branch:
         retriever = self.retriever
         search, asearch = partial(self._search, query), partial(self._asearch, query)
         if isinstance(retriever, VectorIndexRetriever):
-            if has_only_async_client(retriever._index.vector_store):
+            if has_only_async_client(index_of(retriever).vector_store):
                 return lambda: asyncio.run(asearch()), partial(self._embed_then_search, query)
             return search, None
-        if _works_in_threads(retriever) or not overrides(retriever, BaseRetriever, "_aretrieve"):
+        if _works_in_threads(retriever) or not has_async_search(retriever):
             return search, None
-        if never_awaits(retriever._aretrieve):
-            return search, partial(on_own_loop, asearch)
         return search, asearch
 
     def _search(self, query: QueryBundle) -> Hits:
@@ -88,7 +85,7 @@ class Branch:
             try:
                 hits = retriever.retrieve(_own_copy(query))
             except NotImplementedError:
-                if not overrides(retriever, BaseRetriever, "_aretrieve"):
+                if not has_async_search(retriever):
                     raise
                 hits = asyncio.run(retriever.aretrieve(_own_copy(query)))
             return self._checked(hits, searching)
@@ -102,10 +99,9 @@ class Branch:
         """The store must be called on this loop, where a local model must not run."""
         retriever = self.retriever
         if isinstance(retriever, VectorIndexRetriever) and query.embedding is None:
-            model = retriever._embed_model
-            if query.embedding_strs and never_awaits(model._aget_query_embedding):
-                vector = await in_thread(model.get_agg_embedding_from_queries, query.embedding_strs)
-                query = replace(query, embedding=vector)
+            embed = embed_model_of(retriever).get_agg_embedding_from_queries
+            if query.embedding_strs:
+                query = replace(query, embedding=await in_thread(embed, query.embedding_strs))
         return await self._asearch(query)
 
     def _stage(self, query: QueryBundle) -> AbstractContextManager[Stage | None]:
@@ -115,7 +111,7 @@ class Branch:
 
     def _checked(self, hits: Hits, searching: Stage | None) -> Hits:
         # An IndexNode can lead out of a filtered retriever into one that is not.
-        for passes in self._filters:
+        for passes in map(compile_filters, self._filters):
             hits = [hit for hit in hits if passes(filter_fields(hit.node))]
         if searching is not None:
             searching.after = hits
@@ -128,7 +124,7 @@ def branches_of(
     parts = checked_list("retrievers", retrievers, BaseRetriever, "[dense, bm25]")
     if not parts:
         raise ConfigurationError("retrievers is empty; at least one is needed")
-    services = [Service(name, timeout) for name in numbered([_name(part) for part in parts])]
+    services = services_named(map(_name, parts), timeout)
     return list(map(Branch, parts, checked_weights(weights, len(parts)), services))
 
 

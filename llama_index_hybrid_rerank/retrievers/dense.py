@@ -8,6 +8,11 @@ from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, QueryBundle
 from llama_index.core.vector_stores.types import MetadataFilters, VectorStoreQuery
 
+from llama_index_hybrid_rerank.compat.indexes import (
+    callback_manager_of,
+    embed_model_of,
+    object_map_of,
+)
 from llama_index_hybrid_rerank.filters.meaning import combine_filters, normalize_filters
 from llama_index_hybrid_rerank.index.view import IndexView
 from llama_index_hybrid_rerank.stores.text import check_query
@@ -28,7 +33,7 @@ class DenseRetriever(BaseRetriever):
         self._view = IndexView(index)
         self.similarity_top_k = similarity_top_k
         self.filters = normalize_filters(filters)
-        super().__init__(callback_manager=index._callback_manager, object_map=index._object_map)
+        super().__init__(callback_manager_of(index), object_map_of(index))
 
     def with_filters(self, filters: MetadataFilters | None) -> Self:
         """A view that also applies `filters`."""
@@ -51,7 +56,7 @@ class DenseRetriever(BaseRetriever):
             texts = [text for text in query_bundle.embedding_strs if text.strip()]
             if not texts:
                 return []
-            embedding = self._view.index._embed_model.get_agg_embedding_from_queries(texts)
+            embedding = embed_model_of(self._view.index).get_agg_embedding_from_queries(texts)
         return self._view.search(
             VectorStoreQuery(
                 query_embedding=embedding,

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent import futures
 from dataclasses import dataclass
@@ -40,6 +41,19 @@ class Service:
             self._abandoned[future] = deadline
             future.add_done_callback(self._abandoned.pop)
 
+    def __reduce__(self) -> tuple[type["Service"], tuple[str, float | None]]:
+        return type(self), (self.name, self.timeout)  # a copy has no calls under way
+
+
+def services_named(names: Iterable[str], timeout: float | None) -> list[Service]:
+    """A service for each name, with repeats numbered so that traces and errors tell them apart."""
+    seen: Counter[str] = Counter()
+    services = []
+    for name in names:
+        seen[name] += 1
+        services.append(Service(name if seen[name] == 1 else f"{name} #{seen[name]}", timeout))
+    return services
+
 
 @dataclass(frozen=True)
 class Task(Generic[T]):
@@ -67,7 +81,7 @@ def run_tasks(tasks: Iterable[Task[Any]]) -> None:
         board.start(tasks)
         while board.running:
             if not board.help_out():
-                futures.wait(board.waitables(), board.patience(), futures.FIRST_COMPLETED)
+                futures.wait(board.waitables(), board.time_to_deadline(), futures.FIRST_COMPLETED)
             board.collect()
 
 
@@ -77,7 +91,9 @@ async def arun_tasks(tasks: Iterable[Task[Any]]) -> None:
         board.start(tasks)
         while board.running:
             await asyncio.wait(
-                board.waitables(), timeout=board.patience(), return_when=asyncio.FIRST_COMPLETED
+                board.waitables(),
+                timeout=board.time_to_deadline(),
+                return_when=asyncio.FIRST_COMPLETED,
             )
             board.collect()
 
@@ -120,8 +136,7 @@ class _Board:
     def waitables(self) -> list[Any]:
         return [entry.future for entry in self.running]
 
-    def patience(self) -> float | None:
-        """Seconds until the next deadline."""
+    def time_to_deadline(self) -> float | None:
         deadlines = [entry.deadline for entry in self.running if entry.deadline is not None]
         return max(0.0, min(deadlines) - monotonic()) if deadlines else None
 

@@ -18,21 +18,25 @@ from llama_index.core.vector_stores.types import MetadataFilters
 from llama_index_hybrid_rerank.errors import ConfigurationError, FilterError
 from llama_index_hybrid_rerank.filters.meaning import normalize_filters
 from llama_index_hybrid_rerank.fusion import ADAPTIVE, checked_mode, checked_rrf_k
+from llama_index_hybrid_rerank.index.following import one_request
 from llama_index_hybrid_rerank.index.lexical import lexical_store_for
-from llama_index_hybrid_rerank.results import pin_count
-from llama_index_hybrid_rerank.retrievers import fusion_options as options
+from llama_index_hybrid_rerank.results import NodeKey, merge_hits, pin_count
 from llama_index_hybrid_rerank.retrievers.bm25 import BM25Retriever
 from llama_index_hybrid_rerank.retrievers.branch import branches_of
 from llama_index_hybrid_rerank.retrievers.dense import DenseRetriever
+from llama_index_hybrid_rerank.retrievers.exact_matches import can_look_up, exact_matches
 from llama_index_hybrid_rerank.retrievers.fan_out import Service, Task, arun_tasks, run_tasks
-from llama_index_hybrid_rerank.retrievers.identifiers import can_look_up, exact_matches
-from llama_index_hybrid_rerank.retrievers.merging import NodeKey, merge_hits
 from llama_index_hybrid_rerank.retrievers.request import Request
 from llama_index_hybrid_rerank.retrievers.rewriting import Rewriting
 from llama_index_hybrid_rerank.rewriting.base import Rewriter
 from llama_index_hybrid_rerank.rewriting.rewriters import MultiQuery
 from llama_index_hybrid_rerank.stores.base import LexicalStore
 from llama_index_hybrid_rerank.stores.text import check_query
+from llama_index_hybrid_rerank.support.checks import (
+    checked_count,
+    checked_positive,
+    checked_timeout,
+)
 from llama_index_hybrid_rerank.tracing.stage import stage
 
 DEFAULT_RETRIEVER_TOP_K = 100
@@ -98,13 +102,13 @@ class HybridFusionRetriever(QueryFusionRetriever):
             raise ConfigurationError(f"key must be a function of a node, not {key!r}")
         self.mode = ADAPTIVE if checked_mode(mode) == ADAPTIVE else FUSION_MODES(checked_mode(mode))
         self.rrf_k = checked_rrf_k(rrf_k)
-        self.similarity_top_k = options.checked_count("similarity_top_k", similarity_top_k)
-        self.original_query_weight = options.checked_positive(
+        self.similarity_top_k = checked_count("similarity_top_k", similarity_top_k)
+        self.original_query_weight = checked_positive(
             "original_query_weight", original_query_weight
         )
         self.key, self.on_error, self.use_async = key, on_error, use_async
 
-        timeout = options.checked_timeout("timeout", timeout)
+        timeout = checked_timeout("timeout", timeout)
         self._branches = branches_of(retrievers, retriever_weights, timeout)
         self.exact_identifiers = exact_identifiers
         self._lookup_service = Service("exact identifiers", timeout)
@@ -116,7 +120,7 @@ class HybridFusionRetriever(QueryFusionRetriever):
             num_queries=num_queries,
             prompt=query_gen_prompt,
             llm=llm,
-            timeout=options.checked_timeout("rewrite_timeout", rewrite_timeout) or timeout,
+            timeout=checked_timeout("rewrite_timeout", rewrite_timeout) or timeout,
         )
         # Past the parent's constructor, which resolves an LLM whether or not one is needed.
         BaseRetriever.__init__(self, callback_manager, object_map, objects, verbose)
@@ -144,11 +148,9 @@ class HybridFusionRetriever(QueryFusionRetriever):
             retriever_top_k: The depth of each search. Unset: 100, or `similarity_top_k` if larger.
             **kwargs: The constructor's other options.
         """
-        top_k = options.checked_count("similarity_top_k", similarity_top_k)
+        top_k = checked_count("similarity_top_k", similarity_top_k)
         depth = max(DEFAULT_RETRIEVER_TOP_K, top_k) if retriever_top_k is None else retriever_top_k
-        dense = DenseRetriever(
-            index, similarity_top_k=options.checked_count("retriever_top_k", depth)
-        )
+        dense = DenseRetriever(index, similarity_top_k=checked_count("retriever_top_k", depth))
         # Building BM25 can take minutes, so a bad option is found before it.
         cls([dense, dense], similarity_top_k=top_k, **kwargs).with_filters(filters)
         lexical = BM25Retriever(
@@ -177,12 +179,14 @@ class HybridFusionRetriever(QueryFusionRetriever):
 
     def exact_matches(self, question: str) -> list[NodeWithScore]:
         """The nodes that `exact_identifiers` keeps ahead for this question, without scores."""
-        return exact_matches(self._lexical_retrievers(), question)
+        with one_request():
+            return exact_matches(self._lexical_retrievers(), question)
 
     def search(self, query_bundle: QueryBundle) -> Request:
         """Every list for a question, not yet fused. Tuning fuses them in many ways."""
         request = Request(query_bundle, self._branches, degrade=self.on_error == "degrade")
-        run_tasks(list(self._tasks(request)))
+        with one_request():
+            run_tasks(list(self._tasks(request)))
         return request
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
@@ -190,7 +194,8 @@ class HybridFusionRetriever(QueryFusionRetriever):
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         request = Request(query_bundle, self._branches, degrade=self.on_error == "degrade")
-        await arun_tasks(list(self._tasks(request)))
+        with one_request():
+            await arun_tasks(list(self._tasks(request)))
         return self._fused(request)
 
     def _tasks(self, request: Request) -> Iterator[Task[Any]]:
@@ -204,14 +209,14 @@ class HybridFusionRetriever(QueryFusionRetriever):
         if self._verbose and (rewrites := request.rewrites()):
             print("Generated queries:", *(query.embedding_strs[0] for query in rewrites), sep="\n")
         with stage("fuse", checked_mode(self.mode), query=request.question.query_str) as fusing:
-            rankings = request.rankings(self.original_query_weight)
+            lists = request.rankings(self.original_query_weight)
             for failure in request.failures:
                 fusing.degrade(failure)
             merged = merge_hits(
-                [ranking.hits for ranking in rankings],
+                [found.hits for found in lists],
                 mode=self.mode,
-                weights=[ranking.query_weight * ranking.branch.weight for ranking in rankings],
-                traits=request.traits(rankings) if self.mode == ADAPTIVE else None,
+                weights=[found.query_weight * found.branch.weight for found in lists],
+                traits=request.traits(lists) if self.mode == ADAPTIVE else None,
                 rrf_k=self.rrf_k,
                 top_k=self.similarity_top_k,
                 pinned=request.pinned(),
@@ -219,10 +224,10 @@ class HybridFusionRetriever(QueryFusionRetriever):
             )
             fusing.after = merged.hits
             if fusing.listening:
-                names = (ranking.name for ranking in rankings)
+                names = (found.name for found in lists)
                 fusing.details["weights"] = dict(zip(names, merged.weights, strict=True))
                 fusing.details["shares"] = {
-                    node_id: {rankings[position].name: share for position, share in shares.items()}
+                    node_id: {lists[position].name: share for position, share in shares.items()}
                     for node_id, shares in merged.shares.items()
                 }
                 fusing.details["pinned"] = [hit.node_id for hit in merged.hits if pin_count(hit)]

@@ -23,7 +23,7 @@ class SkippedError(HybridRerankError):
 
 
 @dataclass(frozen=True)
-class Ranking:
+class HitList:
     """What one retriever found for one query."""
 
     name: str
@@ -77,7 +77,7 @@ class Request:
         )
 
     def lookup(self, exact_matches: Callable[[str], Hits], service: Service) -> Task[Any]:
-        """The task that finds the holders of the question's rare identifiers."""
+        """The task that finds the nodes that hold the question's rare identifiers."""
         return Task(
             service,
             partial(exact_matches, self.question.query_str),
@@ -89,14 +89,14 @@ class Request:
     def rewrites(self) -> list[QueryBundle]:
         return [query for queries in self._rewrites.values() for query in queries]
 
-    def rankings(self, original_weight: float) -> list[Ranking]:
+    def rankings(self, original_weight: float) -> list[HitList]:
         """The lists that came back, in a fixed order. If none did, the first error is raised."""
         queries = [("", self.question, original_weight)]
         for service, rewrites in self._rewrites.items():
             for number, query in enumerate(rewrites, 1):
                 label = service.name if len(rewrites) == 1 else f"{service.name} {number}"
                 queries.append((f" ({label})", query, 1.0))
-        rankings, errors = [], []
+        lists, errors = [], []
         for suffix, query, weight in queries:
             for branch in self._branches:
                 outcome = self._results[branch, branch.signature(query)]
@@ -104,19 +104,19 @@ class Request:
                     errors.append(outcome)
                 elif outcome is not None:
                     name = branch.service.name + suffix
-                    rankings.append(Ranking(name, outcome, weight, branch))
-        if errors and not rankings:
+                    lists.append(HitList(name, outcome, weight, branch))
+        if errors and not lists:
             raise errors[0]
-        return rankings
+        return lists
 
-    def traits(self, rankings: Sequence[Ranking]) -> list[Traits]:
+    def traits(self, lists: Sequence[HitList]) -> list[Traits]:
         """For adaptive fusion. Trust is earned on the question, and holds for its rewrites too."""
         trust = dict.fromkeys(self._branches, 1.0)
         for branch in self._branches:
             hits = self._results[branch, branch.signature(self.question)]
             if isinstance(hits, list):
                 trust[branch] = branch.trust(self.question.query_str, hits)
-        return [Traits(trust[one.branch], one.branch.is_exhausted(one.hits)) for one in rankings]
+        return [Traits(trust[one.branch], one.branch.is_exhausted(one.hits)) for one in lists]
 
     def pinned(self) -> Hits:
         """Our own exact matches, and those of nested fusions for the question as it was asked."""

@@ -8,15 +8,11 @@ from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.prompts.mixin import PromptMixinType
 
 from llama_index_hybrid_rerank.errors import ConfigurationError
-from llama_index_hybrid_rerank.retrievers.fan_out import Service, Task
-from llama_index_hybrid_rerank.retrievers.fusion_options import (
-    checked_count,
-    checked_list,
-    numbered,
-)
+from llama_index_hybrid_rerank.retrievers.fan_out import Task, services_named
 from llama_index_hybrid_rerank.retrievers.request import Request
 from llama_index_hybrid_rerank.rewriting.base import Rewriter, as_llm
 from llama_index_hybrid_rerank.rewriting.rewriters import MultiQuery
+from llama_index_hybrid_rerank.support.checks import checked_count, checked_list
 
 
 def checked_rewriters(expansions: Sequence[Rewriter] | None) -> list[Rewriter]:
@@ -56,10 +52,8 @@ class Rewriting:
                 "num_queries and query_gen_prompt contradict the MultiQuery in expansions: "
                 "give them to that MultiQuery instead"
             )
-        names = numbered([rewriter.name for rewriter in rewriters])
-        self._rewriters = [
-            (r, Service(name, timeout)) for r, name in zip(rewriters, names, strict=True)
-        ]
+        services = services_named([rewriter.name for rewriter in rewriters], timeout)
+        self._rewriters = list(zip(rewriters, services, strict=True))
         self._llm = as_llm(llm) if rewriters else llm
         self._timeout = timeout
 

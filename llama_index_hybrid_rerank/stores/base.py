@@ -31,7 +31,7 @@ class LexicalStore(ABC):
     def settings(self) -> StoreSettings:
         """What decides this store's terms and scores."""
         held = vars(self)
-        return held["settings"] if "settings" in held else settings_from_attributes(self)
+        return held["settings"] if "settings" in held else _settings_from_attributes(self)
 
     @settings.setter
     def settings(self, value: StoreSettings) -> None:
@@ -150,7 +150,13 @@ class LexicalStore(ABC):
         return checked_count("top_k", top_k)
 
 
-def settings_from_attributes(store: LexicalStore) -> StoreSettings:
+def settings_of(store: LexicalStore) -> StoreSettings:
+    """A user's own class may keep something else under the name `settings`."""
+    settings: object = store.settings
+    return settings if isinstance(settings, StoreSettings) else _settings_from_attributes(store)
+
+
+def _settings_from_attributes(store: LexicalStore) -> StoreSettings:
     """Those of a user's own class, which need not have `k1`, `b` or `method`."""
     names = ("k1", "b", "method", "metadata_keys")
     held = {name: value for name in names if (value := getattr(store, name, None)) is not None}

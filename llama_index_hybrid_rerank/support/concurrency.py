@@ -23,6 +23,22 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pools.clear)  # a forked child inherits no threads
 
 
+class CopyableLock:
+    """A reentrant lock whose pickle or deep copy is a new one, which nobody holds."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_exception: object) -> None:
+        self._lock.release()
+
+    def __reduce__(self) -> tuple[type["CopyableLock"], tuple[()]]:
+        return type(self), ()
+
+
 def submit(function: Callable[..., T], *args: Any) -> Future[T]:
     """Start `function(*args)` in a worker thread, in a copy of the current context."""
     depth = getattr(_worker, "depth", 0)

@@ -1,13 +1,21 @@
+import contextvars
 from enum import Enum
 
 import pytest
 from llama_index.core import VectorStoreIndex
 from llama_index.core.schema import IndexNode
 
-from llama_index_hybrid_rerank import BM25Store, HybridFusionRetriever, HybridVectorStore
+from llama_index_hybrid_rerank import (
+    BM25Retriever,
+    BM25Store,
+    HybridFusionRetriever,
+    HybridVectorStore,
+)
 from llama_index_hybrid_rerank.errors import ConfigurationError
-from tests.helpers import ids, node, uuid_for, where
+from llama_index_hybrid_rerank.index.backends.simple import SimpleBackend
+from tests.helpers import ScriptedLLM, ids, node, uuid_for, where
 from tests.indexes import KINDS, document, index_over, sources, staff_handbook, vector_store
+from tests.retrievers.hybrid.parts import Fixed
 
 
 def bm25_of(index, **options):
@@ -96,3 +104,62 @@ def test_a_link_that_holds_an_identifier_does_not_lead_past_a_filter():
     link = IndexNode(text="ZX-450B", index_id="x", obj=secret, metadata={"tenant": "a"})
     retriever = HybridFusionRetriever.from_index(VectorStoreIndex([link]))
     assert retriever.with_filters(where(tenant="a")).retrieve("ZX-450B") == []
+
+
+def saved_and_opened(retriever, folder):
+    retriever.persist(folder)
+    return BM25Retriever.from_persist_dir(folder)
+
+
+def test_persist_keeps_the_settings_and_so_excluded_metadata_stays_out(index, tmp_path):
+    index.insert(document("rh", "ficha", owner="Joana"))
+    store = BM25Store(language="pt", k1=0.5, b=0.1, method="okapi", metadata_keys=[])
+    live = bm25_of(index, store=store)
+    opened = saved_and_opened(live, tmp_path)
+    assert opened.store.settings == live.store.settings == store.settings
+    assert (live.store.k1, live.store.b, live.store.method) == (0.5, 0.1, "okapi")
+    assert opened.retrieve("Joana") == []
+    assert opened.retrieve("ficha")[0].score == live.retrieve("ficha")[0].score
+
+
+def test_persist_writes_the_nodes_as_the_index_has_them_now(index, options, tmp_path):
+    key = uuid_for("policy")
+    index.insert_nodes([node(key, "diária antiga", document="d", tenant="a")])
+    live = bm25_of(index, **options)
+    index.delete_ref_doc("ferias")
+    index.insert_nodes([node(key, "diária nova", document="d", tenant="b")])
+    opened = saved_and_opened(live, tmp_path)
+    assert opened.retrieve("férias antiga") == []
+    assert opened.with_filters(where(tenant="a")).retrieve("diária") == []
+    assert opened.store.count() == live.store.count() == 3
+    assert [each.text for each in live.store.get_nodes([key])] == ["diária nova"]
+
+
+def test_persist_has_what_was_inserted_since_the_last_search(options, tmp_path):
+    index = index_over(vector_store("default"))
+    live = bm25_of(index, **options)
+    index.insert(document("frota", "seguro"))
+    assert sources(saved_and_opened(live, tmp_path).retrieve("seguro")) == ["frota"]
+
+
+async def test_changes_are_looked_for_once_a_request(monkeypatch):
+    index = index_over(vector_store("default"), staff_handbook())
+    llm = ScriptedLLM(replies=["placa\ncadastro"])
+    inner = HybridFusionRetriever.from_index(index, language="pt", num_queries=3, llm=llm)
+    retriever = HybridFusionRetriever([inner, inner.retrievers[1]])
+    looks, versions = [], SimpleBackend.versions
+    monkeypatch.setattr(SimpleBackend, "versions", lambda self: looks.append(1) or versions(self))
+    question = "ERR-4021 ERR-4022 ZX-450B"
+    retriever.retrieve(question)
+    index.insert(document("bomba", "peça ZX-450B"))
+    assert "bomba" in sources(await retriever.aretrieve(question))
+    assert len(looks) == 2
+
+
+def test_a_context_that_outlives_its_request_looks_again():
+    index = index_over(vector_store("default"))
+    lexical, contexts = bm25_of(index), []
+    keeper = Fixed("", before=lambda: contexts.append(contextvars.copy_context()))
+    HybridFusionRetriever([lexical, keeper]).retrieve("fee")
+    index.insert(document("new", "fee"))
+    assert sources(contexts[0].run(lexical.retrieve, "fee")) == ["new"]

@@ -294,3 +294,11 @@ def test_an_engine_outlives_the_adoption_of_its_index():
 def test_swapped_arguments_are_refused():
     with pytest.raises(ConfigurationError, match="vector store and then a lexical store"):
         HybridVectorStore(BM25Store(), SimpleVectorStore())
+
+
+async def test_get_nodes_has_what_the_vector_store_held_before_it_was_wrapped():
+    raw = vector_store("qdrant")
+    index_over(raw, staff_handbook())
+    assert len(HybridVectorStore(raw, BM25Store()).get_nodes()) == len(raw.get_nodes()) == 3
+    found = await HybridVectorStore(raw, BM25Store()).aget_nodes(filters=where(tenant="b"))
+    assert [each.ref_doc_id for each in found] == ["salario"]

@@ -1,5 +1,7 @@
 """`HybridVectorStore` around `PGVectorStore`, on a real PostgreSQL."""
 
+import copy
+import pickle
 from random import Random
 
 import pytest
@@ -9,6 +11,7 @@ from llama_index.vector_stores.postgres import PGVectorStore
 from sqlalchemy import create_engine, make_url, text
 
 from llama_index_hybrid_rerank import BM25Store, HybridVectorStore, hybrid_query_engine
+from llama_index_hybrid_rerank.errors import NotCopyableError
 from llama_index_hybrid_rerank.filters.meaning import normalize_filters
 from llama_index_hybrid_rerank.index.view import backend_for
 from tests.filters.random_filters import passing_ids, random_filters, random_nodes
@@ -155,3 +158,11 @@ def test_an_hnsw_index_gives_a_full_list(table):
     assert nearest(dense, 5, negative) == []
     assert len(nearest(store, 100)) == 100
     assert nearest(store, 5, negative) == ["far"]
+
+
+@pytest.mark.parametrize("duplicate", [pickle.dumps, copy.deepcopy])
+def test_an_engine_refuses_to_be_copied_and_goes_on_working(table, duplicate):
+    engine = hybrid_query_engine(index_over(table.connect(), [node("a", "fee")]), reranker=None)
+    with pytest.raises(NotCopyableError, match="PGVectorStore cannot be pickled"):
+        duplicate(engine)
+    assert ids(engine.retrieve("fee")) == ["a"]

@@ -20,7 +20,6 @@ from qdrant_client import QdrantClient
 from llama_index_hybrid_rerank import Analyzer, BM25Retriever, BM25Store, HybridVectorStore
 from llama_index_hybrid_rerank.errors import ConfigurationError, FilterError
 from llama_index_hybrid_rerank.parent_records import save_parents
-from llama_index_hybrid_rerank.retrievers.observers import is_observed
 from llama_index_hybrid_rerank.tracing import trace
 from tests.helpers import ids, node, uuid_for, where
 
@@ -100,7 +99,6 @@ def test_each_kind_of_observer_hears_a_retrieval(retriever, monkeypatch):
     callbacks, stock_method = LlamaDebugHandler(print_trace_on_end=False), BaseRetriever.retrieve
     monkeypatch.setattr(root, "span_handlers", [])
     monkeypatch.setattr(root, "event_handlers", [])
-    assert not is_observed(retriever)
     expected = retriever.retrieve("salário")
 
     def agent(self, query):

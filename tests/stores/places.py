@@ -1,11 +1,17 @@
 """A fresh place for each kind of lexical store, which can be opened any number of times."""
 
 import os
+import threading
 import uuid
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
+from llama_index.core import VectorStoreIndex
+
 from llama_index_hybrid_rerank import BM25Store, OpenSearchBM25Store, QdrantBM25Store
+from llama_index_hybrid_rerank.index.following import FollowingStore
+from llama_index_hybrid_rerank.index.view import IndexView
+from tests.helpers import ids
 from tests.servers import server_url
 
 # One test says that no Qdrant server was given, so that a hundred skips do not hide other ones.
@@ -43,12 +49,50 @@ def opensearch_index():
         client.close()
 
 
+class WrittenThroughIndex(FollowingStore):
+    """Writes go to the index alone, as an application's do, and every read must show them.
+
+    `ledger` checks a write's arguments, and tells which nodes a delete takes.
+    """
+
+    writing = threading.Lock()  # an index takes one writer at a time
+
+    def __init__(self, index, ledger, path, **options):
+        super().__init__(IndexView(index), BM25Store(path, **options), owned=False)
+        self.index, self.ledger = index, ledger
+
+    def add(self, nodes):
+        with self.writing:
+            node_ids = self.ledger.add(nodes)
+            self.index.insert_nodes([n.model_copy(update={"embedding": [1.0]}) for n in nodes])
+        return node_ids
+
+    def delete(self, ref_doc_id):
+        self._delete_as(self.ledger.delete, ref_doc_id)
+
+    def delete_nodes(self, node_ids=None, filters=None):
+        self._delete_as(self.ledger.delete_nodes, node_ids, filters)
+
+    def clear(self):
+        self._delete_as(self.ledger.clear)
+
+    def _delete_as(self, delete, *arguments):
+        before = set(ids(self.ledger.iter_nodes()))
+        delete(*arguments)
+        if deleted := before - set(ids(self.ledger.iter_nodes())):
+            self.index.delete_nodes(list(deleted))
+
+
 @contextmanager
 def store_opener(kind, folder):
     """A function from options to a store. Every store that it opens has the same data."""
     with ExitStack() as stack:
         if kind == "embedded":
             make = partial(BM25Store, folder / "bm25.db")
+        elif kind == "following":
+            make = partial(
+                WrittenThroughIndex, VectorStoreIndex([]), BM25Store(), folder / "bm25.db"
+            )
         elif kind == "opensearch":
             client, name = stack.enter_context(opensearch_index())
             make = partial(OpenSearchBM25Store, client=client, index_name=name)

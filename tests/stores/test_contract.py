@@ -15,7 +15,7 @@ from tests.helpers import ids, node, where
 from tests.stores.places import KINDS, store_opener
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=[*KINDS, "following"])
 def open_store(request, tmp_path):
     with store_opener(request.param, tmp_path) as opener:
         yield opener
@@ -200,10 +200,10 @@ def test_random_filters_delete_exactly_what_they_match(store):
     store.add(nodes)
     for _ in range(15):
         filters = MetadataFilters(filters=[random_filters(random)])
-        doomed = passing_ids(nodes, filters)
+        matching = passing_ids(nodes, filters)
         store.delete_nodes(filters=filters)
-        assert held(store) == sorted(set(ids(nodes)) - doomed), filters
-        store.add([each for each in nodes if each.node_id in doomed])
+        assert held(store) == sorted(set(ids(nodes)) - matching), filters
+        store.add([each for each in nodes if each.node_id in matching])
 
 
 def test_filters_with_more_parts_than_an_engine_takes(store):

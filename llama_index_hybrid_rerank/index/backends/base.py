@@ -1,15 +1,14 @@
 """Any vector store, through LlamaIndex's interface alone."""
 
-import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from llama_index.core.schema import BaseNode, NodeWithScore
 from llama_index.core.vector_stores.types import (
     BasePydanticVectorStore,
-    FilterCondition,
     FilterOperator,
     MetadataFilter,
     MetadataFilters,
@@ -17,25 +16,58 @@ from llama_index.core.vector_stores.types import (
     VectorStoreQueryResult,
 )
 
-from llama_index_hybrid_rerank.errors import StoreError
+from llama_index_hybrid_rerank.errors import ConfigurationError, NotCopyableError, StoreError
 from llama_index_hybrid_rerank.filters.meaning import (
     compile_filters,
+    field_values,
     filter_fields,
     normalize_filters,
 )
-from llama_index_hybrid_rerank.index.backends.pushdown import has_plain_key, has_plain_operands
-
-logger = logging.getLogger(__name__)
+from llama_index_hybrid_rerank.filters.pushdown import Dialect, Part, push_down
+from llama_index_hybrid_rerank.filters.refill import refill
 
 # Finds the nodes of a store that keeps no text, by vector id. Ids it leaves out are dropped.
 Lookup = Callable[[Sequence[str]], dict[str, BaseNode]]
 
 MAX_OVERFETCH = 10_000
 PAGE_SIZE = 500
+# Stores overwrite these keys with the document's id, where our filters read the metadata first.
+OVERWRITTEN_KEYS = ("doc_id", "document_id")
+
+_PLAIN_KEY = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")
+_PLAIN_TEXT = re.compile(r"[\w .@/+-]*")
+
+
+class _CautiousDialect(Dialect[Part]):
+    """The equality tests that every node must pass: all that an unknown store is told."""
+
+    def leaf(self, leaf: MetadataFilter, *, wide: bool) -> Part | None:
+        # Some stores paste keys and operands into their queries unescaped.
+        texts = [operand for operand in field_values(leaf.value) if isinstance(operand, str)]
+        is_safe = has_plain_key(leaf) and all(map(_PLAIN_TEXT.fullmatch, texts))
+        return leaf if is_safe and leaf.operator in (FilterOperator.EQ, FilterOperator.IN) else None
+
+    def all_of(self, parts: Sequence[Part]) -> Part | None:
+        # Few stores nest. Leaving a group out widens, which is safe since NOT is never said.
+        leaves: list[Part] = [part for part in parts if isinstance(part, MetadataFilter)]
+        return MetadataFilters(filters=leaves) if leaves else None
+
+    def any_of(self, parts: Sequence[Part]) -> None:
+        return None
+
+    def none_of(self, parts: Sequence[Part]) -> None:
+        return None
 
 
 class VectorBackend:
-    """A vector store whose filters are not trusted: every hit is checked again."""
+    """A vector store whose filters are not trusted: every hit is checked again.
+
+    A subclass overrides what its store does better, or worse, than the interface says.
+    """
+
+    dialect: Dialect[Part] = _CautiousDialect()
+    runs_any_filter = False  # whether `query` alone gives filters our meaning
+    has_versions = False  # whether `versions` works, cheaply enough for every request
 
     def __init__(self, store: BasePydanticVectorStore) -> None:
         self.store = store
@@ -53,49 +85,35 @@ class VectorBackend:
         """The best hits that really pass `query.filters`. Asks for more until it has enough."""
         filters = normalize_filters(query.filters)
         passes = compile_filters(filters)
-        wanted = depth = query.similarity_top_k
-        while True:
+        self.recover_fields(filters, lookup)
+
+        def nearest(depth: int) -> list[NodeWithScore | None]:
             result = self.query(replace(query, filters=filters, similarity_top_k=depth), **kwargs)
-            found = {}
-            for hit in self._hits(result, lookup):
-                if hit.node_id not in found and passes(filter_fields(hit.node)):
-                    found[hit.node_id] = hit
-            if len(found) >= wanted or len(result.ids or result.nodes or ()) < depth:
-                break
-            if depth >= MAX_OVERFETCH:
-                logger.warning(
-                    "Only %d of the %d nearest nodes pass a filter that %s cannot run itself",
-                    *(len(found), depth, type(self.store).__name__),
-                )
-                break
-            depth = min(depth * 4, MAX_OVERFETCH)
-        return list(found.values())[:wanted]
+            return self._hits(result, lookup)
+
+        def passing(hits: Sequence[NodeWithScore | None]) -> Iterable[NodeWithScore]:
+            found: dict[str, NodeWithScore] = {}
+            for hit in hits:
+                if hit is not None and passes(filter_fields(hit.node)):
+                    found.setdefault(hit.node_id, hit)
+            return found.values()
+
+        return refill(nearest, passing, query.similarity_top_k, max_depth=MAX_OVERFETCH)
 
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
         """One query, with as much of its normalised filter as the store can run."""
-        pushed = None if query.filters is None else self.push_down(query.filters)
+        pushed = self._pushed_down(query.filters)
+        if pushed is False:
+            return VectorStoreQueryResult(nodes=[], ids=[], similarities=[])
         with self.lock:
-            try:
-                return self.store.query(replace(query, filters=pushed), **kwargs)
-            except (NotImplementedError, ValueError):
-                if pushed is None:
-                    raise
-            # That is how stores refuse an operator. Any other cause is raised again here.
+            if pushed is not True:
+                # That is how stores refuse an operator. Any other cause is raised again below.
+                with suppress(NotImplementedError, ValueError):
+                    return self.store.query(replace(query, filters=pushed), **kwargs)
             return self.store.query(replace(query, filters=None), **kwargs)
 
-    def push_down(self, filters: MetadataFilters) -> MetadataFilters | None:
-        """The equality tests that every node must pass: all that an unknown store is told."""
-        if filters.condition is not FilterCondition.AND:
-            return None
-        leaves: list[MetadataFilter | MetadataFilters] = [
-            part
-            for part in filters.filters
-            if isinstance(part, MetadataFilter)
-            and part.operator in (FilterOperator.EQ, FilterOperator.IN)
-            and has_plain_key(part)
-            and has_plain_operands(part)
-        ]
-        return MetadataFilters(filters=leaves) if leaves else None
+    def recover_fields(self, filters: MetadataFilters | None, lookup: Lookup) -> None:
+        """Before a query, read from the nodes what `filters` needs and the store has lost."""
 
     def fetch(self, node_ids: Sequence[str]) -> list[BaseNode]:
         """The stored nodes among these ids. NotImplementedError if the store cannot say."""
@@ -109,15 +127,57 @@ class VectorBackend:
             raise NotImplementedError(str(error)) from error
         yield from nodes
 
-    def held(self, vector_ids: Sequence[str]) -> list[str]:
-        """Those of the ids that a store without text still holds, as far as it can say."""
-        return list(vector_ids)
+    def all_nodes(self, lookup: Lookup) -> Iterator[BaseNode]:
+        """Every node in the store. ConfigurationError, with the remedy, if it cannot say."""
+        try:
+            yield from self.iter_nodes()
+        except (NotImplementedError, AssertionError) as error:
+            raise ConfigurationError(
+                f"{type(self.store).__name__} cannot list its nodes, so BM25 cannot be built from "
+                "it. Add the nodes to a BM25Store, and wrap both stores in a HybridVectorStore."
+            ) from error
 
-    def matching_ids(self, filters: MetadataFilters) -> list[str]:
+    def matching_ids(self, filters: MetadataFilters, lookup: Lookup) -> list[str]:
         passes = compile_filters(filters)
         return [node.node_id for node in self.iter_nodes(filters) if passes(filter_fields(node))]
 
-    def _hits(self, result: VectorStoreQueryResult, lookup: Lookup) -> Iterator[NodeWithScore]:
+    def versions(self) -> Mapping[str, object]:
+        """By node id, an object that each write of the node replaces."""
+        raise NotImplementedError
+
+    def check_copyable(self) -> None:
+        """Refuse a pickle or a deep copy that would lose its connection."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.check_copyable()
+        return vars(self)
+
+    # For a store that keeps no text, whose nodes are in a docstore.
+
+    def ids(self) -> list[str] | None:
+        """All the vector ids in the store. None if it cannot say."""
+        return None
+
+    def held(self, vector_ids: Sequence[str]) -> list[str]:
+        """Those of the ids that the store still holds, as far as it can say."""
+        return list(vector_ids)
+
+    def holds(self, node: BaseNode) -> bool:
+        """True if the store is known to hold this node, under the same document."""
+        return False
+
+    def vector_ids(self, node_ids: Sequence[str], node_id_of: Mapping[str, str]) -> list[str]:
+        """What the store calls these nodes. One such as Faiss has ids of its own."""
+        wanted = set(node_ids)
+        return [vector_id for vector_id, node_id in list(node_id_of.items()) if node_id in wanted]
+
+    def _pushed_down(self, filters: MetadataFilters | None) -> MetadataFilters | bool:
+        if filters is None:
+            return True
+        return cast(MetadataFilters | bool, push_down(filters, self.dialect))
+
+    def _hits(self, result: VectorStoreQueryResult, lookup: Lookup) -> list[NodeWithScore | None]:
+        """The hits, and then a None for each row of the result whose node is gone."""
         nodes: Sequence[BaseNode | None]
         if result.nodes:
             nodes = result.nodes
@@ -125,12 +185,32 @@ class VectorBackend:
             known = lookup(result.ids)
             nodes = [known.get(vector_id) for vector_id in result.ids]
         else:
-            return
+            return []
         scores: Sequence[float | None] = result.similarities or [None for _ in nodes]
         if len(scores) != len(nodes):
             raise StoreError(
                 f"{type(self.store).__name__} gave {len(scores)} scores for {len(nodes)} nodes"
             )
-        for node, score in zip(nodes, scores, strict=True):
-            if node is not None:
-                yield NodeWithScore(node=node, score=None if score is None else float(score))
+        hits: list[NodeWithScore | None] = [
+            NodeWithScore(node=node, score=None if score is None else float(score))
+            for node, score in zip(nodes, scores, strict=True)
+            if node is not None
+        ]
+        return hits + [None] * (len(result.ids or nodes) - len(hits))
+
+
+def looked_up(vector_ids: Sequence[str], lookup: Lookup) -> Iterator[BaseNode]:
+    """The nodes behind the ids, read in pages."""
+    for start in range(0, len(vector_ids), PAGE_SIZE):
+        yield from lookup(vector_ids[start : start + PAGE_SIZE]).values()
+
+
+def has_plain_key(leaf: MetadataFilter) -> bool:
+    return bool(_PLAIN_KEY.fullmatch(leaf.key)) and leaf.key not in OVERWRITTEN_KEYS
+
+
+def lives_on_a_server(store: object) -> NotCopyableError:
+    return NotCopyableError(
+        f"An index over this {type(store).__name__} cannot be pickled or deep-copied: its nodes "
+        "live in a database. Connect to it and build the index again where you need it."
+    )

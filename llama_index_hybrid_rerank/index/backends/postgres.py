@@ -16,7 +16,17 @@ from llama_index.core.vector_stores.types import (
 )
 from llama_index.core.vector_stores.utils import metadata_dict_to_node
 
-from llama_index_hybrid_rerank.index.backends.base import PAGE_SIZE, VectorBackend
+from llama_index_hybrid_rerank.compat.postgres import (
+    NODE_KEY,
+    session_of,
+    table_of,
+    with_query_hook,
+)
+from llama_index_hybrid_rerank.index.backends.base import (
+    PAGE_SIZE,
+    VectorBackend,
+    lives_on_a_server,
+)
 
 _MAX_EF_SEARCH = 1000  # pgvector's limit
 _HAS_APPROXIMATE_INDEX = """
@@ -33,10 +43,10 @@ class PostgresBackend(VectorBackend):
 
         node_ids: list[str] = self.store.add(nodes, **kwargs)
         # Afterwards, so that a failed insert loses nothing.
-        table = self._table()
+        table = table_of(self.store)
         added = table.node_id.in_(node_ids)
         newest = select(func.max(table.id)).where(added).group_by(table.node_id)
-        with self.store._session() as session, session.begin():
+        with session_of(self.store) as session, session.begin():
             session.execute(delete(table).where(added, table.id.not_in(newest)))
         return node_ids
 
@@ -51,19 +61,18 @@ class PostgresBackend(VectorBackend):
         return result
 
     def fetch(self, node_ids: Sequence[str]) -> list[BaseNode]:
-        return list(self._nodes(self._table().node_id.in_(node_ids))) if node_ids else []
+        return list(self._nodes(table_of(self.store).node_id.in_(node_ids))) if node_ids else []
 
     def iter_nodes(self, filters: MetadataFilters | None = None) -> Iterator[BaseNode]:
         return self._nodes(*self._conditions(filters))
 
-    def _table(self) -> Any:
-        self.store._initialize()
-        return self.store._table_class
+    def check_copyable(self) -> None:
+        raise lives_on_a_server(self.store)
 
     def _conditions(self, filters: MetadataFilters | None) -> list[Any]:
         from llama_index_hybrid_rerank.index.backends.postgres_filters import sql_condition
 
-        return [] if filters is None else [sql_condition(filters, self._table().metadata_)]
+        return [] if filters is None else [sql_condition(filters, table_of(self.store).metadata_)]
 
     def _query(
         self, query: VectorStoreQuery, kwargs: dict[str, Any], *, exact: bool
@@ -71,43 +80,39 @@ class PostgresBackend(VectorBackend):
         """The store's own query, on a copy of the store whose hook adds our conditions."""
         conditions = self._conditions(query.filters)
         if query.node_ids:
-            conditions.append(self._table().node_id.in_(query.node_ids))
-        users_hook = self.store._customize_query_fn
+            conditions.append(table_of(self.store).node_id.in_(query.node_ids))
 
-        def customize(statement: Any, table: Any, **options: Any) -> Any:
+        def customize(statement: Any) -> Any:
             if exact and "distance" in statement.selected_columns:
                 # No index serves this expression.
                 statement = statement.order_by(None).order_by(
                     statement.selected_columns.distance + 0
                 )
-            statement = statement.where(*conditions)
-            return users_hook(statement, table, **options) if users_hook else statement
+            return statement.where(*conditions)
 
-        self.store._initialize()  # first, so that the copy shares its connections
-        view = self.store.model_copy()
-        view._customize_query_fn = customize
+        view = with_query_hook(self.store, customize)
         result: VectorStoreQueryResult = view.query(replace(query, filters=None), **kwargs)
         return result
 
     def _has_approximate_index(self) -> bool:
         from sqlalchemy import text
 
-        names = {"schema": self.store.schema_name, "table": self._table().__tablename__}
-        with self.store._session() as session:
+        names = {"schema": self.store.schema_name, "table": table_of(self.store).__tablename__}
+        with session_of(self.store) as session:
             return bool(session.scalar(text(_HAS_APPROXIMATE_INDEX), names))
 
     def _nodes(self, *conditions: Any) -> Iterator[BaseNode]:
         """Newest first, because a table may hold older rows under the same node id."""
         from sqlalchemy import select
 
-        table = self._table()
+        table = table_of(self.store)
         columns = table.id, table.node_id, table.text, table.metadata_
         statement = page = (
             select(*columns).where(*conditions).order_by(table.id.desc()).limit(PAGE_SIZE)
         )
         seen: set[str] = set()
         while True:
-            with self.store._session() as session:
+            with session_of(self.store) as session:
                 rows = session.execute(statement).all()
             for row in rows:
                 if row.node_id not in seen:
@@ -120,6 +125,6 @@ class PostgresBackend(VectorBackend):
 
 def _node_of(row: Any) -> BaseNode:
     metadata = row.metadata_ or {}
-    if "_node_content" in metadata:
+    if NODE_KEY in metadata:
         return metadata_dict_to_node(metadata, row.text)
     return TextNode(id_=row.node_id, text=row.text, metadata=metadata)

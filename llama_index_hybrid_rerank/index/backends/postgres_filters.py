@@ -1,9 +1,9 @@
 """Filters as SQL on `PGVectorStore`'s metadata column. Keys and values are bound, never pasted."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from llama_index.core.vector_stores.types import (
-    FilterCondition,
     FilterOperator,
     MetadataFilter,
     MetadataFilters,
@@ -24,25 +24,41 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import ARRAY, JSON, JSONB
 
-from llama_index_hybrid_rerank.filters.meaning import COMPARISONS, DOCUMENT_ID_KEYS, field_values
+from llama_index_hybrid_rerank.compat.postgres import NODE_KEY, NODE_TYPE_KEY
+from llama_index_hybrid_rerank.filters.meaning import (
+    COMPARISONS,
+    DOCUMENT_ID_KEYS,
+    EQUALITIES,
+    field_values,
+)
+from llama_index_hybrid_rerank.filters.pushdown import Dialect, push_down
 
-_OVERWRITTEN_KEYS = (*DOCUMENT_ID_KEYS, "_node_content", "_node_type")
+_OVERWRITTEN_KEYS = (*DOCUMENT_ID_KEYS, NODE_KEY, NODE_TYPE_KEY)
 
 
-def sql_condition(part: MetadataFilter | MetadataFilters, column: Any, *, wide: bool = True) -> Any:
-    """True for every row that passes a normalised filter, and never NULL.
+def sql_condition(filters: MetadataFilters, column: Any) -> Any:
+    """True for every row that passes a normalised filter, and never NULL."""
+    condition = push_down(filters, _SqlDialect(column))
+    if isinstance(condition, bool):
+        return true() if condition else false()
+    return condition
 
-    What SQL cannot decide passes, to be checked afterwards; under a NOT (`wide=False`) it fails.
-    """
-    if isinstance(part, MetadataFilter):
-        if not _is_expressible(part):
-            return true() if wide else false()
-        return _leaf(part, _field(part.key, column))
-    if part.condition is FilterCondition.AND:
-        return and_(true(), *(sql_condition(child, column, wide=wide) for child in part.filters))
-    negated = part.condition is FilterCondition.NOT
-    some = or_(false(), *(sql_condition(c, column, wide=wide != negated) for c in part.filters))
-    return ~some if negated else some
+
+class _SqlDialect(Dialect[Any]):
+    def __init__(self, column: Any) -> None:
+        self._column = column
+
+    def leaf(self, leaf: MetadataFilter, *, wide: bool) -> Any:
+        return _leaf(leaf, _field(leaf.key, self._column)) if _is_expressible(leaf) else None
+
+    def all_of(self, parts: Sequence[Any]) -> Any:
+        return and_(*parts)
+
+    def any_of(self, parts: Sequence[Any]) -> Any:
+        return or_(*parts)
+
+    def none_of(self, parts: Sequence[Any]) -> Any:
+        return ~or_(*parts)
 
 
 def _is_expressible(leaf: MetadataFilter) -> bool:
@@ -60,7 +76,7 @@ def _field(key: str, column: Any) -> Any:
     """The field as jsonb, with JSON's null for a missing one."""
     places = [_item(column, key)]
     if key in _OVERWRITTEN_KEYS:  # the store puts its own values there, so read the node's
-        node = cast(column.op("->>")(cast("_node_content", Text)), JSON)
+        node = cast(column.op("->>")(cast(NODE_KEY, Text)), JSON)
         own = [_item(node, "metadata", key)]
         if key in DOCUMENT_ID_KEYS:
             own.append(_item(node, "relationships", "1", "node_id"))
@@ -85,10 +101,8 @@ def _leaf(leaf: MetadataFilter, field: Any) -> Any:
     if kind is FilterOperator.IS_EMPTY:
         return field.in_([_json(None), _json(""), _json([])])
     if kind is FilterOperator.ALL:
-        return and_(field != _json(None), *(_holds(field, [operand]) for operand in operands))
-    if kind in (FilterOperator.NE, FilterOperator.NIN):
-        return ~_holds(field, operands)
-    if kind not in COMPARISONS and kind is not FilterOperator.TEXT_MATCH:
+        return field != _json(None)
+    if kind in EQUALITIES:
         return _holds(field, operands)
 
     [operand], value = operands, _values(field)

@@ -15,21 +15,50 @@ from llama_index.core.vector_stores.types import (
     VectorStoreQueryResult,
 )
 
-from llama_index_hybrid_rerank.compat.qdrant import client_lock
-from llama_index_hybrid_rerank.errors import ConfigurationError
-from llama_index_hybrid_rerank.filters.meaning import COMPARISONS, field_values
-from llama_index_hybrid_rerank.index.backends.base import PAGE_SIZE, VectorBackend
-from llama_index_hybrid_rerank.index.backends.pushdown import (
-    MEMBERSHIP,
-    Part,
-    group,
-    leaf,
-    pushed_down,
+from llama_index_hybrid_rerank.compat.qdrant import (
+    client_lock,
+    has_seen_its_collection,
+    is_in_memory,
+    qdrant_filter,
 )
+from llama_index_hybrid_rerank.errors import ConfigurationError
+from llama_index_hybrid_rerank.filters.meaning import COMPARISONS, EQUALITIES, field_values
+from llama_index_hybrid_rerank.filters.pushdown import Dialect, Part, new_leaf
+from llama_index_hybrid_rerank.index.backends.base import (
+    PAGE_SIZE,
+    VectorBackend,
+    has_plain_key,
+    lives_on_a_server,
+)
+
+
+class _QdrantDialect(Dialect[Part]):
+    """Filters that the store hands on correctly. Each passes exactly what its source passes."""
+
+    def leaf(self, leaf: MetadataFilter, *, wide: bool) -> Part | None:
+        if not has_plain_key(leaf):
+            return None
+        if leaf.operator in COMPARISONS and not isinstance(leaf.value, str):
+            compare = COMPARISONS[leaf.operator]
+            flags = [flag for flag in (False, True) if compare(flag, leaf.value)]
+            return self.any_of([leaf, *(_equals(leaf.key, flag) for flag in flags)])
+        if leaf.operator in EQUALITIES:
+            return self.any_of(_spellings(leaf.key, field_values(leaf.value)))
+        return None
+
+    def all_of(self, parts: Sequence[Part]) -> Part:
+        return MetadataFilters(filters=list(parts), condition=FilterCondition.AND)
+
+    def any_of(self, parts: Sequence[Part]) -> Part:
+        return MetadataFilters(filters=list(parts), condition=FilterCondition.OR)
+
+    def none_of(self, parts: Sequence[Part]) -> Part:
+        return MetadataFilters(filters=list(parts), condition=FilterCondition.NOT)
 
 
 class QdrantBackend(VectorBackend):
     store: Any
+    dialect = _QdrantDialect()
 
     def __init__(self, store: Any) -> None:
         if store.client is None:
@@ -47,12 +76,9 @@ class QdrantBackend(VectorBackend):
             return super().query(query, **kwargs)
         except Exception:
             # The collection is made by the first insert; until then the index is just empty.
-            if self.store._collection_initialized or self._exists():
+            if has_seen_its_collection(self.store) or self._exists():
                 raise
             return VectorStoreQueryResult(nodes=[], ids=[], similarities=[])
-
-    def push_down(self, filters: MetadataFilters) -> MetadataFilters | None:
-        return pushed_down(filters, _translate)
 
     def fetch(self, node_ids: Sequence[str]) -> list[BaseNode]:
         point_ids = [point_id for point_id in map(_point_id, node_ids) if point_id is not None]
@@ -66,9 +92,9 @@ class QdrantBackend(VectorBackend):
         return self._nodes(points)
 
     def iter_nodes(self, filters: MetadataFilters | None = None) -> Iterator[BaseNode]:
-        pushed = None if filters is None else self.push_down(filters)
-        condition = None if pushed is None else self.store._build_subfilter(pushed)
-        more, offset = self._exists(), None
+        pushed = self._pushed_down(filters)
+        condition = None if isinstance(pushed, bool) else qdrant_filter(self.store, pushed)
+        more, offset = pushed is not False and self._exists(), None
         while more:
             with self.lock:
                 points, offset = self.store.client.scroll(
@@ -76,6 +102,10 @@ class QdrantBackend(VectorBackend):
                 )
             yield from self._nodes(points)
             more = offset is not None
+
+    def check_copyable(self) -> None:
+        if not is_in_memory(self.store.client):
+            raise lives_on_a_server(self.store)
 
     def _exists(self) -> bool:
         with self.lock:
@@ -85,31 +115,18 @@ class QdrantBackend(VectorBackend):
         return list(self.store.parse_to_query_result(points).nodes)
 
 
-def _translate(part: MetadataFilter) -> Part | None:
-    operands = field_values(part.value)
-    if part.operator in COMPARISONS and not isinstance(part.value, str):
-        compare = COMPARISONS[part.operator]
-        flags = [flag for flag in (False, True) if compare(flag, part.value)]
-        return group(FilterCondition.OR, [part, *(_equals(part.key, flag) for flag in flags)])
-    if part.operator in MEMBERSHIP and operands:
-        return _among(part.key, operands)
-    if part.operator is FilterOperator.ALL and operands:
-        return group(FilterCondition.AND, [_among(part.key, [operand]) for operand in operands])
-    return None
-
-
-def _among(key: str, operands: Sequence[Any]) -> Part:
+def _spellings(key: str, operands: Sequence[Any]) -> list[Part]:
     """Qdrant tells 1, 1.0 and true apart, and matches a float only by a range."""
     exact = [o for o in operands if isinstance(o, str)]
     numbers = [o for o in operands if not isinstance(o, str)]
-    parts: list[Part] = [leaf(key, FilterOperator.IN, exact)] if exact else []
+    parts: list[Part] = [new_leaf(key, FilterOperator.IN, exact)] if exact else []
     parts.extend(_equals(key, float(number)) for number in numbers)
     parts.extend(_equals(key, bool(number)) for number in numbers if number in (0, 1))
-    return group(FilterCondition.OR, parts)
+    return parts
 
 
 def _equals(key: str, value: Any) -> MetadataFilter:
-    return leaf(key, FilterOperator.EQ, value)
+    return new_leaf(key, FilterOperator.EQ, value)
 
 
 def _point_id(node_id: str) -> str | int | None:

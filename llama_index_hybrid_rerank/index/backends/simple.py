@@ -2,15 +2,16 @@
 
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
-from llama_index.core.schema import NodeWithScore
+from llama_index.core.schema import BaseNode
 from llama_index.core.vector_stores import SimpleVectorStore
 from llama_index.core.vector_stores.types import (
+    MetadataFilter,
     MetadataFilters,
     VectorStoreQuery,
     VectorStoreQueryMode,
@@ -18,12 +19,15 @@ from llama_index.core.vector_stores.types import (
 )
 from numpy.typing import NDArray
 
+from llama_index_hybrid_rerank.compat.indexes import has_stock_query, write_marks
 from llama_index_hybrid_rerank.errors import FilterError, StoreError
 from llama_index_hybrid_rerank.filters.meaning import DOCUMENT_ID_KEYS, compile_filters, fields_of
-from llama_index_hybrid_rerank.index.backends.base import Lookup, VectorBackend
-from llama_index_hybrid_rerank.index.backends.pushdown import (
+from llama_index_hybrid_rerank.filters.pushdown import Part
+from llama_index_hybrid_rerank.index.backends.base import (
     OVERWRITTEN_KEYS,
-    reads_overwritten_key,
+    Lookup,
+    VectorBackend,
+    looked_up,
 )
 
 
@@ -50,6 +54,7 @@ _shared: dict[int, _Shared] = {}
 
 class SimpleBackend(VectorBackend):
     store: SimpleVectorStore
+    runs_any_filter = has_versions = True
 
     def __init__(self, store: SimpleVectorStore) -> None:
         super().__init__(store)
@@ -62,13 +67,8 @@ class SimpleBackend(VectorBackend):
     def lock(self) -> threading.RLock:
         return self._shared.lock
 
-    def search(self, query: VectorStoreQuery, lookup: Lookup, **kwargs: Any) -> list[NodeWithScore]:
-        self.recover_overwritten(query.filters, lookup)
-        return super().search(query, lookup, **kwargs)
-
-    def recover_overwritten(self, filters: MetadataFilters | None, lookup: Lookup) -> None:
-        """Read from the nodes, once each, the metadata that `filters` needs and the store lost."""
-        if filters is None or not reads_overwritten_key(filters):
+    def recover_fields(self, filters: MetadataFilters | None, lookup: Lookup) -> None:
+        if filters is None or not _reads_overwritten_key(filters):
             return
         stored = dict(self.store.data.metadata_dict)
         known = {
@@ -82,10 +82,10 @@ class SimpleBackend(VectorBackend):
         self._shared.overwritten = known
 
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
-        if query.mode != VectorStoreQueryMode.DEFAULT or self._query_is_overridden():
+        if query.mode != VectorStoreQueryMode.DEFAULT or not has_stock_query(self.store):
             if query.filters is not None:
-                allowed = self._allowed(list(self.store.data.embedding_dict), query)
-                query = replace(query, node_ids=list(allowed), filters=None)
+                node_ids = list(filter(self._test(query), self.ids()))
+                query = replace(query, node_ids=node_ids, filters=None)
             with self.lock:
                 return self.store.query(query, **kwargs)
         matrix = self._matrix()
@@ -99,34 +99,52 @@ class SimpleBackend(VectorBackend):
             )
         # Not `@`: BLAS would start threads that spin beside the other searches.
         cosines = np.einsum("ij,j->i", matrix.rows, _unit(vector))
-        row_of = {matrix.ids[row]: row for row in np.argsort(-cosines, kind="stable").tolist()}
-        best = list(islice(self._allowed(row_of, query), query.similarity_top_k))
+        rows, allowed = map(int, np.argsort(-cosines, kind="stable")), self._test(query)
+        passing = (row for row in rows if allowed(matrix.ids[row]))
+        best = list(islice(passing, query.similarity_top_k))
         return VectorStoreQueryResult(
-            ids=best, similarities=[float(cosines[row_of[key]]) for key in best]
+            ids=[matrix.ids[row] for row in best], similarities=cosines[best].tolist()
         )
+
+    def all_nodes(self, lookup: Lookup) -> Iterator[BaseNode]:
+        return looked_up(self.ids(), lookup)
+
+    def ids(self) -> list[str]:
+        return list(self.store.data.embedding_dict)
+
+    def vector_ids(self, node_ids: Sequence[str], node_id_of: Mapping[str, str]) -> list[str]:
+        return list(node_ids)
+
+    def versions(self) -> Mapping[str, object]:
+        return write_marks(self.store)
+
+    def holds(self, node: BaseNode) -> bool:
+        return self.store.data.text_id_to_ref_doc_id.get(node.node_id) == str(node.ref_doc_id)
 
     def held(self, vector_ids: Sequence[str]) -> list[str]:
         return [key for key in vector_ids if key in self.store.data.embedding_dict]
 
-    def matching_ids(self, filters: MetadataFilters) -> list[str]:
-        query = VectorStoreQuery(filters=filters)
-        return list(self._allowed(list(self.store.data.embedding_dict), query))
+    def matching_ids(self, filters: MetadataFilters, lookup: Lookup) -> list[str]:
+        self.recover_fields(filters, lookup)
+        return list(filter(self._test(VectorStoreQuery(filters=filters)), self.ids()))
 
-    def _allowed(self, keys: Iterable[str], query: VectorStoreQuery) -> Iterable[str]:
-        if query.node_ids is not None:
-            keys = filter(set(query.node_ids).__contains__, keys)
+    def __reduce__(self) -> tuple[type["SimpleBackend"], tuple[SimpleVectorStore]]:
+        return type(self), (self.store,)  # the lock and the matrix belong to one store object
+
+    def _test(self, query: VectorStoreQuery) -> Callable[[str], bool]:
+        """Whether the query may return the node with this id."""
+        wanted = None if query.node_ids is None else set(query.node_ids)
         if query.filters is None:
-            return keys
+            return lambda key: wanted is None or key in wanted
         data = self.store.data
         if data.embedding_dict and not data.metadata_dict:
             with self.lock:
                 if data.embedding_dict and not data.metadata_dict:
                     raise FilterError("This vector store was saved without metadata to filter on")
         passes = compile_filters(query.filters)
-        return (
-            key
-            for key in keys
-            if (stored := data.metadata_dict.get(key)) is not None
+        return lambda key: (
+            (wanted is None or key in wanted)
+            and (stored := data.metadata_dict.get(key)) is not None
             and passes(self._fields(key, stored))
         )
 
@@ -146,8 +164,11 @@ class SimpleBackend(VectorBackend):
                 old = self._shared.matrix = _updated(old, embeddings)
             return old
 
-    def _query_is_overridden(self) -> bool:
-        return getattr(self.store.query, "__qualname__", "") != "SimpleVectorStore.query"
+
+def _reads_overwritten_key(part: Part) -> bool:
+    if isinstance(part, MetadataFilter):
+        return part.key in OVERWRITTEN_KEYS
+    return any(map(_reads_overwritten_key, part.filters))
 
 
 def _updated(old: _Matrix | None, embeddings: dict[str, list[float]]) -> _Matrix:

@@ -23,6 +23,7 @@ from llama_index_hybrid_rerank.bm25.segment import LiveSegment, Mask, Segment
 from llama_index_hybrid_rerank.errors import FilterError
 from llama_index_hybrid_rerank.filters.meaning import (
     COMPARISONS,
+    EQUALITIES,
     TEXT_OPERATORS,
     compile_leaf,
     field_values,
@@ -35,8 +36,6 @@ from llama_index_hybrid_rerank.stores.embedded.node_codec import (
 
 CACHED_COLUMNS = 64
 CACHED_MASKS = 16
-
-_EQUALITIES = (FilterOperator.EQ, FilterOperator.CONTAINS, FilterOperator.IN, FilterOperator.ANY)
 
 _is_empty = compile_leaf(MetadataFilter(key="", value=None, operator=FilterOperator.IS_EMPTY))
 
@@ -124,7 +123,7 @@ class Column:
             return mask
         if operator in (FilterOperator.NE, FilterOperator.NIN):
             return ~self._holding(FilterOperator.EQ, operands)
-        if operator in COMPARISONS or operator in _EQUALITIES:
+        if operator in COMPARISONS or operator in EQUALITIES:
             return self._holding(operator, operands)
         raise FilterError(f"BM25Store cannot evaluate the filter operator {operator.name}")
 

@@ -1,21 +1,16 @@
-"""Metadata filters as an engine's conditions on facets.
-
-The condition passes every node that the filters pass. It is exact wherever the engine can be;
-elsewhere it passes more, and the store checks each hit. To keep that true under NOT, a part is
-translated either *wide* (all that pass, maybe more) or narrow (only ones that pass, maybe fewer).
-"""
+"""The push-down dialect of the lexical stores on servers: filters as conditions on facets."""
 
 from collections.abc import Sequence
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from llama_index.core.vector_stores.types import (
-    FilterCondition,
     FilterOperator,
     MetadataFilter,
     MetadataFilters,
 )
 
-from llama_index_hybrid_rerank.filters.meaning import COMPARISONS, TEXT_OPERATORS, field_values
+from llama_index_hybrid_rerank.filters import pushdown
+from llama_index_hybrid_rerank.filters.meaning import COMPARISONS, EQUALITIES, field_values
 from llama_index_hybrid_rerank.stores.remote.facets import (
     Mark,
     is_orderable,
@@ -33,7 +28,6 @@ MAX_LEAVES = 128
 MAX_OPERAND_CHARS = 200
 
 _NO_NODE_HAS = "-"
-_EQUALITIES = (FilterOperator.EQ, FilterOperator.CONTAINS, FilterOperator.IN, FilterOperator.ANY)
 
 
 class Dialect(Protocol[Condition]):
@@ -56,104 +50,62 @@ class Dialect(Protocol[Condition]):
 
 def push_down(filters: MetadataFilters, dialect: Dialect[Condition]) -> Condition:
     """The condition for normalised filters."""
-    return _Translation(dialect).group(filters, wide=True)
-
-
-class _Translation(Generic[Condition]):
-    def __init__(self, dialect: Dialect[Condition]) -> None:
-        self._dialect = dialect
-        self._leaves_left = MAX_LEAVES
-
-    def group(self, group: MetadataFilters, *, wide: bool) -> Condition:
-        if group.condition is FilterCondition.AND:
-            parts = self._parts(group.filters, wide=wide)
-            if not parts or (not wide and len(parts) < len(group.filters)):
-                return self._constant(wide or not group.filters)
-            return self._dialect.all_of(parts)
-        if group.condition is FilterCondition.OR:
-            return self._alternatives(group.filters, wide=wide)
-        return self._dialect.none_of([self._alternatives(group.filters, wide=not wide)])
-
-    def _alternatives(
-        self, filters: Sequence[MetadataFilter | MetadataFilters], *, wide: bool
-    ) -> Condition:
-        """Equalities share one clause, so a user may belong to thousands of groups."""
-        tokens: list[str] = []
-        others: list[MetadataFilter | MetadataFilters] = []
-        for part in filters:
-            if isinstance(part, MetadataFilter) and part.operator in _EQUALITIES:
-                tokens.extend(_operand_tokens(part))
-            else:
-                others.append(part)
-        parts = self._parts(others, wide=wide)
-        if wide and len(parts) < len(others):
-            return self._constant(True)
-        if tokens or not parts:
-            parts.append(self._any_token(tokens))
-        return self._dialect.any_of(parts)
-
-    def _parts(
-        self, filters: Sequence[MetadataFilter | MetadataFilters], *, wide: bool
-    ) -> list[Condition]:
-        """As many of the filters as there is room for."""
-        parts: list[Condition] = []
-        for part in filters:
-            if self._leaves_left <= 0:
-                break
-            self._leaves_left -= 1
-            parts.append(
-                self._leaf(part, wide=wide)
-                if isinstance(part, MetadataFilter)
-                else self.group(part, wide=wide)
-            )
-        return parts
-
-    def _leaf(self, leaf: MetadataFilter, *, wide: bool) -> Condition:
-        if leaf.operator in COMPARISONS or leaf.operator in TEXT_OPERATORS:
-            return self._ordered_leaf(leaf, wide=wide)
-        if leaf.operator is FilterOperator.IS_EMPTY:
-            return self._dialect.none_of([self._marked(leaf.key, Mark.FILLED)])
-        if leaf.operator is FilterOperator.ALL:
-            if not leaf.value:
-                return self._marked(leaf.key, Mark.FILLED, Mark.BLANK)
-            each = [
-                leaf.model_copy(update={"operator": FilterOperator.EQ, "value": operand})
-                for operand in field_values(leaf.value)
-            ]
-            return self.group(MetadataFilters(filters=[*each]), wide=wide)
-        equal = self._any_token(_operand_tokens(leaf))
-        return equal if leaf.operator in _EQUALITIES else self._dialect.none_of([equal])
-
-    def _ordered_leaf(self, leaf: MetadataFilter, *, wide: bool) -> Condition:
-        operand: Any = leaf.value
-        values = slot(leaf.key, operand)
-        condition = None
-        if is_orderable(operand) and len(str(operand)) <= MAX_OPERAND_CHARS:
-            if leaf.operator in COMPARISONS:
-                kind = leaf.operator.name.lower()
-                condition = self._dialect.compare(values, kind, orderable(operand), wide=wide)
-            else:
-                ignore_case = leaf.operator is FilterOperator.TEXT_MATCH_INSENSITIVE
-                condition = self._dialect.substring(values, operand, ignore_case=ignore_case)
-        if condition is None:
-            return (
-                self._marked(leaf.key, Mark.FILLED, Mark.BLANK) if wide else self._constant(False)
-            )
-        if wide:
-            return self._dialect.any_of([condition, self._marked(leaf.key, Mark.UNORDERED)])
+    condition = pushdown.push_down(filters, _FacetDialect(dialect))
+    if not isinstance(condition, bool):
         return condition
+    # Servers disagree on whether an empty condition passes everything or nothing.
+    nothing = dialect.any_token([_NO_NODE_HAS])
+    return dialect.none_of([nothing]) if condition else nothing
+
+
+class _FacetDialect(pushdown.Dialect[Condition]):
+    max_parts = MAX_LEAVES
+
+    def __init__(self, syntax: Dialect[Condition]) -> None:
+        self._syntax = syntax
+
+    def all_of(self, parts: Sequence[Condition]) -> Condition:
+        return self._syntax.all_of(parts)
+
+    def any_of(self, parts: Sequence[Condition]) -> Condition:
+        return self._syntax.any_of(parts)
+
+    def none_of(self, parts: Sequence[Condition]) -> Condition:
+        return self._syntax.none_of(parts)
+
+    def any_equal(self, leaves: Sequence[MetadataFilter]) -> Condition:
+        return self._syntax.any_token(
+            [value_token(leaf.key, value) for leaf in leaves for value in field_values(leaf.value)]
+        )
+
+    def leaf(self, leaf: MetadataFilter, *, wide: bool) -> Condition | None:
+        if leaf.operator in EQUALITIES:
+            return self.any_equal([leaf])
+        if leaf.operator is FilterOperator.IS_EMPTY:
+            return self.none_of([self._marked(leaf.key, Mark.FILLED)])
+        if leaf.operator is FilterOperator.ALL:
+            return self._not_null(leaf.key)
+        condition = self._ordered(leaf, wide=wide)
+        if not wide:
+            return condition
+        if condition is None:
+            return self._not_null(leaf.key)
+        return self.any_of([condition, self._marked(leaf.key, Mark.UNORDERED)])
+
+    def _ordered(self, leaf: MetadataFilter, *, wide: bool) -> Condition | None:
+        """A comparison or a text match, on the values that the server can order."""
+        operand: Any = leaf.value
+        if not is_orderable(operand) or len(str(operand)) > MAX_OPERAND_CHARS:
+            return None
+        values = slot(leaf.key, operand)
+        if leaf.operator in COMPARISONS:
+            kind = leaf.operator.name.lower()
+            return self._syntax.compare(values, kind, orderable(operand), wide=wide)
+        ignore_case = leaf.operator is FilterOperator.TEXT_MATCH_INSENSITIVE
+        return self._syntax.substring(values, operand, ignore_case=ignore_case)
+
+    def _not_null(self, key: str) -> Condition:
+        return self._marked(key, Mark.FILLED, Mark.BLANK)
 
     def _marked(self, key: str, *marks: Mark) -> Condition:
-        return self._any_token([mark_token(key, mark) for mark in marks])
-
-    def _any_token(self, tokens: Sequence[str]) -> Condition:
-        # Engines disagree on whether an empty list passes everything or nothing.
-        return self._dialect.any_token(tokens or [_NO_NODE_HAS])
-
-    def _constant(self, passes: bool) -> Condition:
-        nothing = self._any_token([])
-        return self._dialect.none_of([nothing]) if passes else nothing
-
-
-def _operand_tokens(leaf: MetadataFilter) -> list[str]:
-    return [value_token(leaf.key, operand) for operand in field_values(leaf.value)]
+        return self._syntax.any_token([mark_token(key, mark) for mark in marks])

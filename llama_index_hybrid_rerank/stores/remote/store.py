@@ -11,7 +11,7 @@ from llama_index.core.utils import iter_batch
 from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.analysis import Analyzer
-from llama_index_hybrid_rerank.errors import StoreError
+from llama_index_hybrid_rerank.errors import NotCopyableError
 from llama_index_hybrid_rerank.filters.meaning import (
     compile_filters,
     filter_fields,
@@ -39,10 +39,6 @@ from llama_index_hybrid_rerank.stores.text import check_query
 logger = logging.getLogger(__name__)
 
 _MAX_HITS_PER_REQUEST = 1000
-
-
-class NotCopyableError(StoreError, TypeError):
-    """A `TypeError`, as for anything else that cannot be pickled."""
 
 
 class RemoteStore(LexicalStore):

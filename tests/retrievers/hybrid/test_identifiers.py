@@ -4,9 +4,8 @@ from llama_index.core.retrievers.fusion_retriever import FUSION_MODES
 
 from llama_index_hybrid_rerank import BM25Retriever, HybridFusionRetriever
 from llama_index_hybrid_rerank.errors import ConfigurationError
-from llama_index_hybrid_rerank.results import pin_count
-from llama_index_hybrid_rerank.retrievers.identifiers import MAX_HOLDERS
-from llama_index_hybrid_rerank.retrievers.merging import merge_hits
+from llama_index_hybrid_rerank.results import merge_hits, pin_count
+from llama_index_hybrid_rerank.retrievers.exact_matches import MAX_DOCUMENT_FREQUENCY
 from tests.helpers import ScriptedLLM, hits, ids, node, where
 from tests.retrievers.hybrid.parts import Fixed
 
@@ -94,7 +93,7 @@ def test_a_code_is(code):
 
 
 def test_rarity_is_judged_among_the_nodes_that_the_filter_passes():
-    others = [node(f"b{n}", "COVID-19", tenant="b") for n in range(MAX_HOLDERS + 1)]
+    others = [node(f"b{n}", "COVID-19", tenant="b") for n in range(MAX_DOCUMENT_FREQUENCY + 1)]
     index = VectorStoreIndex([*others, node("a", "COVID-19", tenant="a")])
     retriever = HybridFusionRetriever.from_index(index)
     assert retriever.exact_matches("COVID-19") == []

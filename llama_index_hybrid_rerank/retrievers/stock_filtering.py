@@ -1,6 +1,5 @@
 """Make filters hold on retrievers that are not ours, without changing those retrievers."""
 
-import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -12,7 +11,14 @@ from llama_index.core.vector_stores.types import (
     VectorStoreQueryResult,
 )
 
-from llama_index_hybrid_rerank.compat.blocking import has_only_async_client
+from llama_index_hybrid_rerank.compat.indexes import (
+    index_of,
+    parts_of,
+    store_of,
+    with_parts,
+    with_store,
+)
+from llama_index_hybrid_rerank.compat.qdrant import has_only_async_client
 from llama_index_hybrid_rerank.errors import FilterError
 from llama_index_hybrid_rerank.filters.meaning import (
     combine_filters,
@@ -29,9 +35,9 @@ def narrowed(retriever: BaseRetriever, filters: MetadataFilters) -> BaseRetrieve
     if callable(with_filters := getattr(retriever, "with_filters", None)):
         return cast(BaseRetriever, with_filters(filters))
     if isinstance(retriever, VectorIndexRetriever):
-        return _with_guarded_store(retriever, filters)
+        return with_store(retriever, GuardedStore(retriever, filters))
     if isinstance(retriever, QueryFusionRetriever):
-        return _with_parts(retriever, [narrowed(part, filters) for part in retriever._retrievers])
+        return with_parts(retriever, [narrowed(part, filters) for part in parts_of(retriever)])
     raise FilterError(
         f"{type(retriever).__name__} cannot be filtered, so it could return nodes that the filter "
         "forbids. Give it a with_filters(filters) method that returns a filtered copy."
@@ -41,9 +47,9 @@ def narrowed(retriever: BaseRetriever, filters: MetadataFilters) -> BaseRetrieve
 def guarded(retriever: BaseRetriever) -> BaseRetriever:
     """`retriever`, or a view of it in which the filters that it carries cannot fail open."""
     if isinstance(retriever, VectorIndexRetriever):
-        return _with_guarded_store(retriever, None)
+        return with_store(retriever, GuardedStore(retriever, None))
     if isinstance(retriever, QueryFusionRetriever) and not hasattr(retriever, "with_filters"):
-        return _with_parts(retriever, [guarded(part) for part in retriever._retrievers])
+        return with_parts(retriever, [guarded(part) for part in parts_of(retriever)])
     return retriever
 
 
@@ -54,14 +60,16 @@ class GuardedStore:
     """
 
     def __init__(self, retriever: VectorIndexRetriever, filters: MetadataFilters | None) -> None:
-        store: Any = retriever._vector_store
+        store = store_of(retriever)
         if isinstance(store, GuardedStore):
             store, filters = store.store, combine_filters(store.filters, filters)
         self.store: Any = store
         self.filters: MetadataFilters | None = filters
-        self._index = retriever._index
+        self._index = index_of(retriever)
 
     def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # the store's own `__deepcopy__` would leave the guard behind
+            raise AttributeError(name)
         return getattr(object.__getattribute__(self, "store"), name)
 
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
@@ -93,17 +101,3 @@ class GuardedStore:
 
     def _filtered(self, query: VectorStoreQuery) -> VectorStoreQuery:
         return replace(query, filters=combine_filters(query.filters, self.filters))
-
-
-def _with_guarded_store(
-    retriever: VectorIndexRetriever, filters: MetadataFilters | None
-) -> VectorIndexRetriever:
-    view = copy.copy(retriever)
-    view._vector_store = cast(Any, GuardedStore(retriever, filters))
-    return view
-
-
-def _with_parts(retriever: QueryFusionRetriever, parts: list[BaseRetriever]) -> BaseRetriever:
-    view = copy.copy(retriever)
-    view._retrievers = parts
-    return view

@@ -16,7 +16,7 @@ from llama_index_hybrid_rerank.retrievers.bm25 import BM25Retriever
 from llama_index_hybrid_rerank.stores.text import check_query
 
 # An identifier held by more nodes than this names a topic (COVID-19, p53), not a thing to look up.
-MAX_HOLDERS = 10
+MAX_DOCUMENT_FREQUENCY = 10
 # Each costs a search, and a pasted log can hold thousands.
 MAX_IDENTIFIERS = 32
 # Q3, macOS, PayPal and Node.js are spelled much like codes, and name what a passage merely
@@ -48,7 +48,7 @@ def can_look_up(retriever: BaseRetriever) -> TypeGuard[BM25Retriever]:
 
 
 def exact_matches(retrievers: Sequence[BM25Retriever], question: str) -> list[NodeWithScore]:
-    """The holders of the question's rare codes, pinned by how many of them each holds.
+    """The nodes that hold the question's rare codes, pinned by how many of them each holds.
 
     Rarity is judged among the nodes that each retriever's filters let through.
     """
@@ -58,9 +58,11 @@ def exact_matches(retrievers: Sequence[BM25Retriever], question: str) -> list[No
     for retriever in retrievers:
         store = retriever.store
         for term in _codes(store.analyzer, question)[:MAX_IDENTIFIERS]:
-            holders = store.search_terms([term], top_k=MAX_HOLDERS + 1, filters=retriever.filters)
-            if len(holders) <= MAX_HOLDERS:
-                for hit in holders:
+            hits = store.search_terms(
+                [term], top_k=MAX_DOCUMENT_FREQUENCY + 1, filters=retriever.filters
+            )
+            if len(hits) <= MAX_DOCUMENT_FREQUENCY:
+                for hit in hits:
                     if _leads_elsewhere(hit.node, retriever):
                         continue
                     nodes.setdefault(hit.node_id, hit.node)

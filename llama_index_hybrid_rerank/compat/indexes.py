@@ -1,0 +1,76 @@
+"""The insides of `VectorStoreIndex`, of its default store and of the stock retrievers."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from llama_index.core import VectorStoreIndex
+from llama_index.core.callbacks import CallbackManager
+from llama_index.core.embeddings import BaseEmbedding
+from llama_index.core.retrievers import BaseRetriever, QueryFusionRetriever, VectorIndexRetriever
+from llama_index.core.storage.storage_context import DEFAULT_VECTOR_STORE
+from llama_index.core.vector_stores import SimpleVectorStore
+from llama_index.core.vector_stores.types import BasePydanticVectorStore
+
+
+def is_named(instance: object, class_name: str) -> bool:
+    """`isinstance` for a class of an integration, which may not be installed."""
+    return any(kind.__name__ == class_name for kind in type(instance).__mro__)
+
+
+def embed_model_of(owner: VectorStoreIndex | VectorIndexRetriever) -> BaseEmbedding:
+    return owner._embed_model
+
+
+def callback_manager_of(index: VectorStoreIndex) -> CallbackManager:
+    return index._callback_manager
+
+
+def object_map_of(index: VectorStoreIndex) -> dict[str, Any]:
+    """What the index's `IndexNode`s lead to."""
+    return index._object_map
+
+
+def always_fills_docstore(index: VectorStoreIndex) -> bool:
+    """Whether the docstore has the nodes even though the vector store keeps their text."""
+    return index._store_nodes_override
+
+
+def replace_vector_store(index: VectorStoreIndex, store: BasePydanticVectorStore) -> None:
+    index._vector_store = index.storage_context.vector_stores[DEFAULT_VECTOR_STORE] = store
+
+
+def write_marks(store: SimpleVectorStore) -> Mapping[str, object]:
+    """For each node, an object that the store replaces with a new one at each write of it."""
+    return dict(store.data.metadata_dict or store.data.embedding_dict)
+
+
+def has_stock_query(store: SimpleVectorStore) -> bool:
+    """Whether neither a subclass nor a patch has changed how the store searches."""
+    return getattr(store.query, "__qualname__", "") == "SimpleVectorStore.query"
+
+
+def index_of(retriever: VectorIndexRetriever) -> VectorStoreIndex:
+    return retriever._index
+
+
+def store_of(retriever: VectorIndexRetriever) -> Any:
+    return retriever._vector_store
+
+
+def with_store(retriever: VectorIndexRetriever, store: Any) -> VectorIndexRetriever:
+    """A copy of the retriever that sends its queries to `store`."""
+    view = copy.copy(retriever)
+    view._vector_store = store
+    return view
+
+
+def parts_of(retriever: QueryFusionRetriever) -> list[BaseRetriever]:
+    return retriever._retrievers
+
+
+def with_parts(retriever: QueryFusionRetriever, parts: list[BaseRetriever]) -> BaseRetriever:
+    """A copy of the stock fusion that searches with `parts`."""
+    view = copy.copy(retriever)
+    view._retrievers = parts
+    return view

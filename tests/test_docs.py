@@ -89,6 +89,13 @@ def test_pages_that_the_source_mentions_exist():
             assert resolves(ROOT / path, anchor), f"{source}: {path}#{anchor}"
 
 
+def test_the_files_that_the_architecture_names_exist():
+    paths = re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / "docs/architecture.md").read_text("utf-8"))
+    tops = (ROOT / "llama_index_hybrid_rerank", ROOT)
+    assert paths
+    assert [path for path in paths if not any((top / path).exists() for top in tops)] == []
+
+
 def test_the_readme_lists_every_page():
     index = (ROOT / "README.md").read_text("utf-8").partition("## The manual")[2]
     assert set(ROOT.glob("docs/*.md")) <= {ROOT / path for path, _ in LINK.findall(index)}

@@ -5,9 +5,6 @@ from typing import Any
 
 from llama_index_hybrid_rerank.compat.indexes import is_named
 
-# Where a row's metadata keeps the whole node, and the name of its class.
-NODE_KEY, NODE_TYPE_KEY = "_node_content", "_node_type"
-
 
 def is_postgres_store(store: object) -> bool:
     return is_named(store, "PGVectorStore")

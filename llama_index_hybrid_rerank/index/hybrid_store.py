@@ -29,10 +29,7 @@ from llama_index_hybrid_rerank.filters.meaning import (
 from llama_index_hybrid_rerank.index.backends.base import VectorBackend
 from llama_index_hybrid_rerank.index.hybrid_query import BM25_MODES, hybrid_search
 from llama_index_hybrid_rerank.index.mirror import mirror
-from llama_index_hybrid_rerank.index.view import (
-    IndexView,
-    backend_for,
-)
+from llama_index_hybrid_rerank.index.view import IndexView, backend_for
 from llama_index_hybrid_rerank.parent_records import delete_parents, delete_parents_where
 from llama_index_hybrid_rerank.stores.base import LexicalStore
 from llama_index_hybrid_rerank.stores.text import searchable_text

@@ -11,7 +11,7 @@ from llama_index.core.base.base_retriever import BaseRetriever
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.constants import DEFAULT_SIMILARITY_TOP_K
 from llama_index.core.indices.base import BaseIndex
-from llama_index.core.schema import BaseNode, IndexNode, NodeWithScore, QueryBundle, TextNode
+from llama_index.core.schema import BaseNode, IndexNode, NodeWithScore, QueryBundle
 from llama_index.core.storage.docstore.types import BaseDocumentStore
 from llama_index.core.vector_stores.types import MetadataFilters
 
@@ -205,14 +205,6 @@ class BM25Retriever(BaseRetriever):
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         return await in_thread(self._retrieve, query_bundle)
-
-    def _handle_recursive_retrieval(
-        self, query_bundle: QueryBundle, nodes: list[NodeWithScore]
-    ) -> list[NodeWithScore]:
-        # Plain hits with distinct ids need no work, and LlamaIndex's pass takes as long as BM25.
-        if all(type(hit.node) is TextNode for hit in nodes):
-            return nodes
-        return super()._handle_recursive_retrieval(query_bundle, nodes)
 
     def _matches(self, query: str, hits: Sequence[NodeWithScore]) -> dict[str, list[str]]:
         return {hit.node_id: self.matched_terms(query, hit) for hit in hits}

@@ -12,9 +12,7 @@ from llama_index.core.retrievers import BaseRetriever, QueryFusionRetriever, Vec
 from llama_index.core.schema import NodeWithScore, QueryBundle
 from llama_index.core.vector_stores.types import MetadataFilters
 
-from llama_index_hybrid_rerank.compat.blocking import (
-    has_async_search,
-)
+from llama_index_hybrid_rerank.compat.blocking import has_async_search
 from llama_index_hybrid_rerank.compat.indexes import embed_model_of, index_of
 from llama_index_hybrid_rerank.compat.qdrant import has_only_async_client
 from llama_index_hybrid_rerank.errors import ConfigurationError

@@ -16,12 +16,8 @@ from llama_index.core.vector_stores.types import (
 )
 from llama_index.core.vector_stores.utils import metadata_dict_to_node
 
-from llama_index_hybrid_rerank.compat.postgres import (
-    NODE_KEY,
-    session_of,
-    table_of,
-    with_query_hook,
-)
+from llama_index_hybrid_rerank.compat.node_layout import CONTENT_KEY
+from llama_index_hybrid_rerank.compat.postgres import session_of, table_of, with_query_hook
 from llama_index_hybrid_rerank.index.backends.base import (
     PAGE_SIZE,
     VectorBackend,
@@ -125,6 +121,6 @@ class PostgresBackend(VectorBackend):
 
 def _node_of(row: Any) -> BaseNode:
     metadata = row.metadata_ or {}
-    if NODE_KEY in metadata:
+    if CONTENT_KEY in metadata:
         return metadata_dict_to_node(metadata, row.text)
     return TextNode(id_=row.node_id, text=row.text, metadata=metadata)

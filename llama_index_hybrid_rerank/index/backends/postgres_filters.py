@@ -24,7 +24,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import ARRAY, JSON, JSONB
 
-from llama_index_hybrid_rerank.compat.postgres import NODE_KEY, NODE_TYPE_KEY
+from llama_index_hybrid_rerank.compat.node_layout import CONTENT_KEY, TYPE_KEY
 from llama_index_hybrid_rerank.filters.meaning import (
     COMPARISONS,
     DOCUMENT_ID_KEYS,
@@ -33,7 +33,7 @@ from llama_index_hybrid_rerank.filters.meaning import (
 )
 from llama_index_hybrid_rerank.filters.pushdown import Dialect, push_down
 
-_OVERWRITTEN_KEYS = (*DOCUMENT_ID_KEYS, NODE_KEY, NODE_TYPE_KEY)
+_OVERWRITTEN_KEYS = (*DOCUMENT_ID_KEYS, CONTENT_KEY, TYPE_KEY)
 
 
 def sql_condition(filters: MetadataFilters, column: Any) -> Any:
@@ -76,7 +76,7 @@ def _field(key: str, column: Any) -> Any:
     """The field as jsonb, with JSON's null for a missing one."""
     places = [_item(column, key)]
     if key in _OVERWRITTEN_KEYS:  # the store puts its own values there, so read the node's
-        node = cast(column.op("->>")(cast(NODE_KEY, Text)), JSON)
+        node = cast(column.op("->>")(cast(CONTENT_KEY, Text)), JSON)
         own = [_item(node, "metadata", key)]
         if key in DOCUMENT_ID_KEYS:
             own.append(_item(node, "relationships", "1", "node_id"))

@@ -9,8 +9,8 @@ from llama_index.core.vector_stores.types import (
     MetadataFilters,
 )
 
-from llama_index_hybrid_rerank.filters import pushdown
 from llama_index_hybrid_rerank.filters.meaning import COMPARISONS, EQUALITIES, field_values
+from llama_index_hybrid_rerank.filters.pushdown import Dialect, push_down
 from llama_index_hybrid_rerank.stores.remote.facets import (
     Mark,
     is_orderable,
@@ -30,8 +30,8 @@ MAX_OPERAND_CHARS = 200
 _NO_NODE_HAS = "-"
 
 
-class Dialect(Protocol[Condition]):
-    """An engine's way to write conditions. No list of parts or tokens is ever empty."""
+class FacetSyntax(Protocol[Condition]):
+    """A server's way to write conditions. No list of parts or tokens is ever empty."""
 
     def all_of(self, parts: Sequence[Condition]) -> Condition: ...
 
@@ -45,23 +45,23 @@ class Dialect(Protocol[Condition]):
         """Some value in the slot is `kind` ("gt", "gte", "lt" or "lte") the operand."""
 
     def substring(self, slot: str, text: str, *, ignore_case: bool) -> Condition | None:
-        """Some string in the slot holds the text. None if the engine cannot tell."""
+        """Some string in the slot holds the text. None if the server cannot tell."""
 
 
-def push_down(filters: MetadataFilters, dialect: Dialect[Condition]) -> Condition:
+def facet_condition(filters: MetadataFilters, syntax: FacetSyntax[Condition]) -> Condition:
     """The condition for normalised filters."""
-    condition = pushdown.push_down(filters, _FacetDialect(dialect))
+    condition = push_down(filters, _FacetDialect(syntax))
     if not isinstance(condition, bool):
         return condition
     # Servers disagree on whether an empty condition passes everything or nothing.
-    nothing = dialect.any_token([_NO_NODE_HAS])
-    return dialect.none_of([nothing]) if condition else nothing
+    nothing = syntax.any_token([_NO_NODE_HAS])
+    return syntax.none_of([nothing]) if condition else nothing
 
 
-class _FacetDialect(pushdown.Dialect[Condition]):
+class _FacetDialect(Dialect[Condition]):
     max_parts = MAX_LEAVES
 
-    def __init__(self, syntax: Dialect[Condition]) -> None:
+    def __init__(self, syntax: FacetSyntax[Condition]) -> None:
         self._syntax = syntax
 
     def all_of(self, parts: Sequence[Condition]) -> Condition:

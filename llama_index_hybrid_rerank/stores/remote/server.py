@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict
 from llama_index_hybrid_rerank.compat.node_layout import CONTENT_KEY, TYPE_KEY, node_from_payload
 from llama_index_hybrid_rerank.errors import InputError, StoreError
 from llama_index_hybrid_rerank.filters.meaning import fields_of
-from llama_index_hybrid_rerank.stores.remote.facet_filters import Condition, Dialect
+from llama_index_hybrid_rerank.stores.remote.facet_filters import Condition, FacetSyntax
 from llama_index_hybrid_rerank.stores.remote.facets import Facets, digest, document_token, facets_of
 from llama_index_hybrid_rerank.stores.settings import StoreSettings
 from llama_index_hybrid_rerank.support.files import check_format_version
@@ -140,7 +140,7 @@ class Server(Protocol[Condition]):
     """One collection or index. A call does all that it was asked or raises `StoreError`."""
 
     name: str  # for messages
-    dialect: Dialect[Condition]
+    dialect: FacetSyntax[Condition]
 
     def read_settings(self) -> str | None:
         """The stored settings, or None if there is no store yet."""

@@ -18,7 +18,7 @@ from llama_index_hybrid_rerank.filters.meaning import (
     normalize_filters,
 )
 from llama_index_hybrid_rerank.stores.base import LexicalStore, shallow_copy
-from llama_index_hybrid_rerank.stores.remote.facet_filters import push_down
+from llama_index_hybrid_rerank.stores.remote.facet_filters import facet_condition
 from llama_index_hybrid_rerank.stores.remote.facets import document_token
 from llama_index_hybrid_rerank.stores.remote.server import (
     PAGE_NODES,
@@ -204,7 +204,9 @@ class RemoteStore(LexicalStore):
         if filters is None:
             return None, lambda node: True
         passes = compile_filters(filters)
-        return push_down(filters, self._server.dialect), lambda node: passes(filter_fields(node))
+        return facet_condition(filters, self._server.dialect), lambda node: passes(
+            filter_fields(node)
+        )
 
     def _fetch(self, node_ids: list[str]) -> Iterator[list[ServerHit]]:
         for batch in iter_batch(dict.fromkeys(node_ids), PAGE_NODES):

@@ -9,7 +9,7 @@ from opensearchpy import OpenSearch, exceptions
 from opensearchpy.helpers import streaming_bulk
 
 from llama_index_hybrid_rerank.errors import ConfigurationError, InputError, StoreError
-from llama_index_hybrid_rerank.stores.remote.facet_filters import Dialect
+from llama_index_hybrid_rerank.stores.remote.facet_filters import FacetSyntax
 from llama_index_hybrid_rerank.stores.remote.facets import digest
 from llama_index_hybrid_rerank.stores.remote.opensearch.dialect import OpenSearchDialect, Query
 from llama_index_hybrid_rerank.stores.remote.opensearch.layout import (
@@ -53,7 +53,7 @@ class BulkWriteError(StoreError):
 class OpenSearchIndex:
     def __init__(self, client: OpenSearch, index: str, index_settings: Mapping[str, Any]) -> None:
         self.name = f"OpenSearch index {index!r}"
-        self.dialect: Dialect[Query] = OpenSearchDialect()
+        self.dialect: FacetSyntax[Query] = OpenSearchDialect()
         self._client = client
         self._index = index
         self._index_settings = index_settings

@@ -6,7 +6,7 @@ from typing import Any
 from qdrant_client import QdrantClient, models
 
 from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError
-from llama_index_hybrid_rerank.stores.remote.facet_filters import Dialect
+from llama_index_hybrid_rerank.stores.remote.facet_filters import FacetSyntax
 from llama_index_hybrid_rerank.stores.remote.qdrant.connection import RECORD_KEYS, Connection
 from llama_index_hybrid_rerank.stores.remote.qdrant.dialect import (
     DIALECT,
@@ -40,7 +40,7 @@ class QdrantCollection:
     def __init__(self, client: QdrantClient, collection: str) -> None:
         self.connection = Connection(client, collection)
         self.name = self.connection.name
-        self.dialect: Dialect[models.Filter] = DIALECT
+        self.dialect: FacetSyntax[models.Filter] = DIALECT
         self._weights = Weights(self.connection)
 
     def read_settings(self) -> str | None:

@@ -1,0 +1,43 @@
+"""What our subclasses assume of their parents, beyond the hooks that these offer."""
+
+import inspect
+
+from llama_index.core.retrievers import BaseRetriever, QueryFusionRetriever
+from llama_index.core.schema import QueryBundle
+
+from llama_index_hybrid_rerank import HybridFusionRetriever
+from tests.helpers import hits
+from tests.retrievers.hybrid.parts import Fixed
+
+# `HybridFusionRetriever` skips the constructor of `QueryFusionRetriever`, which sets these. Only
+# private methods read them, and only the hooks that it overrides lead to those.
+UNSET = {"_llm", "_retriever_weights"}
+
+
+def own_members(kind):
+    return {name for name in vars(kind) if not name.startswith(("__", "_abc_"))}
+
+
+def test_the_stock_fusions_constructor_sets_no_attribute_that_we_do_not_know_of():
+    stock, ours = QueryFusionRetriever([Fixed("a")]), HybridFusionRetriever([Fixed("a")])
+    assert {name for name in vars(stock) if not hasattr(ours, name)} == UNSET
+
+
+def test_the_stock_fusions_constructor_takes_no_option_that_ours_lacks():
+    stock, ours = map(inspect.signature, (QueryFusionRetriever, HybridFusionRetriever))
+    assert stock.parameters.keys() - ours.parameters.keys() == set()
+
+
+def test_skipping_the_stock_fusions_constructor_skips_no_other():
+    assert QueryFusionRetriever.__bases__ == (BaseRetriever,)
+
+
+def test_the_stock_fusion_has_no_public_method_or_hook_that_we_inherit():
+    inherited = own_members(QueryFusionRetriever) - own_members(HybridFusionRetriever)
+    reachable = {name for name in inherited if name[0] != "_" or hasattr(BaseRetriever, name)}
+    assert reachable == set()
+
+
+def test_the_pass_that_bm25_skips_leaves_text_nodes_with_distinct_ids_as_they_are():
+    given = hits("b", "a")
+    assert Fixed("")._handle_recursive_retrieval(QueryBundle("q"), list(given)) == given

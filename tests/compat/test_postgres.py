@@ -4,9 +4,8 @@ import pytest
 from llama_index.core.vector_stores import SimpleVectorStore, VectorStoreQuery
 from sqlalchemy import select
 
+from llama_index_hybrid_rerank.compat.node_layout import CONTENT_KEY, TYPE_KEY
 from llama_index_hybrid_rerank.compat.postgres import (
-    NODE_KEY,
-    NODE_TYPE_KEY,
     is_postgres_store,
     session_of,
     table_of,
@@ -56,8 +55,8 @@ def test_a_rows_metadata_holds_the_nodes_json_and_class_beside_its_fields(table)
     with session_of(store) as session:
         rows = table_of(store)
         metadata = session.scalar(select(rows.metadata_).where(rows.node_id == "a"))
-    assert (metadata["tenant"], metadata[NODE_TYPE_KEY]) == ("a", "TextNode")
-    assert json.loads(metadata[NODE_KEY])["id_"] == "a"
+    assert (metadata["tenant"], metadata[TYPE_KEY]) == ("a", "TextNode")
+    assert json.loads(metadata[CONTENT_KEY])["id_"] == "a"
 
 
 @pytest.mark.parametrize("mode", ["default", "sparse", "hybrid"])

@@ -2,11 +2,11 @@
 
 import inspect
 
+from llama_index.core import Document
+from llama_index.core.node_parser import SentenceSplitter
 from llama_index.core.retrievers import BaseRetriever, QueryFusionRetriever
-from llama_index.core.schema import QueryBundle
 
 from llama_index_hybrid_rerank import HybridFusionRetriever
-from tests.helpers import hits
 from tests.retrievers.hybrid.parts import Fixed
 
 # `HybridFusionRetriever` skips the constructor of `QueryFusionRetriever`, which sets these. Only
@@ -38,6 +38,15 @@ def test_the_stock_fusion_has_no_public_method_or_hook_that_we_inherit():
     assert reachable == set()
 
 
-def test_the_pass_that_bm25_skips_leaves_text_nodes_with_distinct_ids_as_they_are():
-    given = hits("b", "a")
-    assert Fixed("")._handle_recursive_retrieval(QueryBundle("q"), list(given)) == given
+async def test_a_node_parser_sets_offsets_metadata_and_links_in_one_method_that_chunkers_replace():
+    class Untouched(SentenceSplitter):
+        def _postprocess_parsed_nodes(self, nodes, parent_doc_map):
+            return nodes
+
+    def added(nodes):
+        return nodes[0].start_char_idx, nodes[0].metadata, nodes[0].next_node is not None
+
+    documents = [Document(text="fleet " * 150, metadata={"year": 2024})]
+    stock, ours = (kind(chunk_size=100, chunk_overlap=0) for kind in (SentenceSplitter, Untouched))
+    assert added(stock(documents)) == (0, {"year": 2024}, True)
+    assert added(ours(documents)) == added(await ours.acall(documents)) == (None, {}, False)

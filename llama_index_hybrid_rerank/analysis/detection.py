@@ -22,10 +22,14 @@ def detect_language(text: str, *, default: str = "en") -> str:
 
     It reads the first 20,000 characters. A paragraph is enough; a few keywords are not.
     """
-    with _loading:
-        identifier = _identifier()
-    code, probability = identifier.classify(text[:SAMPLE_LENGTH])
+    code, probability = load_detector().classify(text[:SAMPLE_LENGTH])
     return str(code) if code in LANGUAGES and probability >= _MIN_PROBABILITY else default
+
+
+def load_detector() -> Any:
+    """The first call takes about a second, so a part that detects at query time makes it early."""
+    with _loading:
+        return _identifier()
 
 
 @cache

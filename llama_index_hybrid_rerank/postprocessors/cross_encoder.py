@@ -9,6 +9,7 @@ from llama_index.core.bridge.pydantic import Field, PrivateAttr, field_validator
 from llama_index.core.schema import BaseNode, MetadataMode
 
 from llama_index_hybrid_rerank.analysis import resolve_language
+from llama_index_hybrid_rerank.analysis.detection import load_detector
 from llama_index_hybrid_rerank.analysis.excerpts import Focus
 from llama_index_hybrid_rerank.inference.loading import load_backend
 from llama_index_hybrid_rerank.inference.scorer import MAX_CHARACTERS, CrossEncoderScorer
@@ -70,6 +71,8 @@ class CrossEncoderRerank(BaseRerank):
             max_windows=self.max_windows,
             cache_size=self.cache_size,
         )
+        if self.reading == "focused":
+            load_detector()  # or it would count against the first question's timeout
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process gets the options, and loads the model itself."""

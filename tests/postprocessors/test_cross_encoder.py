@@ -98,6 +98,16 @@ def test_focused_reading_sees_a_title(before):
 
 
 @pytest.mark.models
+def test_focused_reading_loads_the_language_detector_before_the_first_question():
+    code = (
+        "import sys, llama_index_hybrid_rerank as package\n"
+        "package.CrossEncoderRerank(reading='focused')\n"
+        "assert 'py3langid' in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.models
 def test_truncation_misses_that_answer():
     given = hits(node("long", OTHER * 26 + ANSWER), node("topic", TOPIC))
     result = CrossEncoderRerank(max_windows=1).postprocess_nodes(given, query_str=QUESTION)

@@ -11,7 +11,11 @@ from llama_index.core.base.response.schema import (
     StreamingResponse,
 )
 from llama_index.core.llms import LLM
-from llama_index.core.response_synthesizers import BaseSynthesizer, get_response_synthesizer
+from llama_index.core.response_synthesizers import (
+    BaseSynthesizer,
+    ResponseMode,
+    get_response_synthesizer,
+)
 from llama_index.core.settings import Settings
 
 from llama_index_hybrid_rerank.compat.engines import configured_llm, is_streaming
@@ -55,6 +59,7 @@ def synthesizer_for(llm: LLM | None, options: dict[str, Any]) -> BaseSynthesizer
 
 class _DeferredSynthesizer:
     def __init__(self, options: dict[str, Any]) -> None:
+        ResponseMode(options.get("response_mode", ResponseMode.COMPACT))  # refuses an unknown one
         self.callback_manager = options.get("callback_manager") or Settings.callback_manager
         self._options = {**options, "callback_manager": self.callback_manager}
         self._streaming = bool(options.get("streaming"))

@@ -251,6 +251,12 @@ def test_searching_needs_no_llm_and_answering_says_that_it_does(plain_index):
         engine.query("ferias")
 
 
+@pytest.mark.usefixtures("no_llm")
+def test_an_unknown_response_mode_is_refused_before_there_is_an_llm(plain_index):
+    with pytest.raises(ValueError, match="nope"):
+        engine_for(plain_index, response_mode="nope")
+
+
 def test_an_llm_may_be_set_after_the_engine_is_built(plain_index, llm, monkeypatch):
     monkeypatch.setattr(Settings, "_llm", None)
     engine = engine_for(plain_index, text_qa_template=PromptTemplate("Q={query_str}"))

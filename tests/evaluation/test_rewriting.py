@@ -70,6 +70,9 @@ def test_a_rewriter_that_wrote_nothing_shows_in_the_warnings(few, timeout):
     warning = "hyde found nothing to search in the LLM's reply for 2 of 3 questions."
     assert f"fused: {warning}" in compare(*few, **options()).warnings
     assert warning in tune(*few, **options()).untuned.warnings
+    assert (
+        warning in calibrate_threshold(*few, **options() | {"reranker": OverlapRerank()}).warnings
+    )
 
 
 @RUNS

@@ -17,7 +17,7 @@ from llama_index_hybrid_rerank.evaluation.golden import GoldenSet, as_golden, as
 from llama_index_hybrid_rerank.evaluation.labels.corpus import corpus_of
 from llama_index_hybrid_rerank.evaluation.labels.judge import Judge, check_golden_set
 from llama_index_hybrid_rerank.evaluation.questions import Question, warn
-from llama_index_hybrid_rerank.evaluation.runner import asking, progress
+from llama_index_hybrid_rerank.evaluation.runner import asking, progress, rewriting_warnings
 from llama_index_hybrid_rerank.evaluation.tuning.recording import refuse_degraded
 from llama_index_hybrid_rerank.pipeline import HybridQueryEngine
 from llama_index_hybrid_rerank.pipeline.options import reading_of
@@ -73,6 +73,7 @@ class _Scored(NamedTuple):
     unanswerable: bool
     best: float  # minus infinity if nothing was scored
     best_right: float  # infinity if no right passage was, since then none can be lost
+    empty_rewrites: Sequence[str]
 
 
 def calibrate_threshold(
@@ -177,7 +178,7 @@ def _score(
     pairs = [(node, score) for node, score in zip(nodes, scores, strict=True) if score is not None]
     right = [score for node, score in pairs if judge.matches(question, judge.chunk(node))]
     best = max((score for _, score in pairs), default=-math.inf)
-    return _Scored(question.unanswerable, best, max(right, default=math.inf))
+    return _Scored(question.unanswerable, best, max(right, default=math.inf), query.empty_rewrites)
 
 
 def _threshold(scored: Sequence[_Scored], target: float, on_answers: bool) -> float:
@@ -204,7 +205,7 @@ def _cut_below(kept: Sequence[float], others: Sequence[float], target: float) ->
 
 
 def _warnings(scored: Sequence[_Scored], target: float, on_answers: bool) -> list[str]:
-    warnings = []
+    warnings = rewriting_warnings([one.empty_rewrites for one in scored])
     if not any(one.unanswerable for one in scored):
         warnings.append("No question is marked unanswerable, so wrong answers were not measured.")
     count = sum(one.unanswerable == on_answers for one in scored)

@@ -47,7 +47,8 @@ def write_marks(store: SimpleVectorStore) -> Mapping[str, object]:
 
 def has_stock_query(store: SimpleVectorStore) -> bool:
     """Whether neither a subclass nor a patch has changed how the store searches."""
-    return getattr(store.query, "__qualname__", "") == "SimpleVectorStore.query"
+    code = getattr(store.query, "__code__", None)  # `functools.wraps` would copy the name
+    return code is not None and code.co_qualname == "SimpleVectorStore.query"
 
 
 def index_of(retriever: VectorIndexRetriever) -> VectorStoreIndex:

@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 from llama_index.core import StorageContext, VectorStoreIndex
 from llama_index.core.callbacks import CallbackManager
@@ -99,6 +101,10 @@ def test_the_default_store_declares_its_own_query_method(monkeypatch):
     assert has_stock_query(Unchanged())
     assert not has_stock_query(FindsB())
     monkeypatch.setattr(SimpleVectorStore, "query", FindsB.query)
+    assert not has_stock_query(SimpleVectorStore())
+    monkeypatch.undo()
+    disguised = functools.wraps(SimpleVectorStore.query)(lambda self, query: None)
+    monkeypatch.setattr(SimpleVectorStore, "query", disguised)
     assert not has_stock_query(SimpleVectorStore())
 
 

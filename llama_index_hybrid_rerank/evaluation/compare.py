@@ -8,7 +8,7 @@ from typing import Any
 from llama_index.core import VectorStoreIndex
 from llama_index.core.query_engine import RetrieverQueryEngine
 
-from llama_index_hybrid_rerank.compat.components import postprocessors_of
+from llama_index_hybrid_rerank.compat.engines import postprocessors_of
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.evaluation.comparison import Comparison
 from llama_index_hybrid_rerank.evaluation.diagnosis import diagnose

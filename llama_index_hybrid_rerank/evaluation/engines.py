@@ -10,7 +10,7 @@ from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, QueryBundle
 
-from llama_index_hybrid_rerank.compat.components import postprocessors_of
+from llama_index_hybrid_rerank.compat.engines import postprocessors_of
 from llama_index_hybrid_rerank.config import HybridConfig
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.evaluation.metrics import Metric

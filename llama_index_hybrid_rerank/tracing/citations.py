@@ -10,7 +10,7 @@ from llama_index.core.base.response.schema import (
 )
 from llama_index.core.schema import NodeWithScore
 
-from llama_index_hybrid_rerank.compat.streaming import when_streamed
+from llama_index_hybrid_rerank.compat.engines import when_streamed
 
 _CITATION = re.compile(r"\[(?:(?:source|fonte)s? )?(\d[\d ,;–-]{0,60})\]", re.IGNORECASE)
 _NUMBER_OR_RANGE = re.compile(r"(\d+)(?: ?[–-] ?(\d+))?")

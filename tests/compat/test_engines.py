@@ -1,9 +1,23 @@
-import pytest
-from llama_index.core import Settings, get_response_synthesizer
-from llama_index.core.postprocessor import LongContextReorder
-from llama_index.core.query_engine import RetrieverQueryEngine
+"""What `compat.engines` assumes of LlamaIndex."""
 
-from llama_index_hybrid_rerank.compat.engines import configured_llm, is_streaming
+import pytest
+from llama_index.core import Settings, VectorStoreIndex, get_response_synthesizer
+from llama_index.core.indices.query.query_transform.base import IdentityQueryTransform
+from llama_index.core.postprocessor import LongContextReorder
+from llama_index.core.query_engine import CitationQueryEngine, RetrieverQueryEngine
+from llama_index.core.retrievers import QueryFusionRetriever, RouterRetriever, TransformRetriever
+from llama_index.core.selectors import LLMSingleSelector
+from llama_index.core.tools import RetrieverTool
+
+from llama_index_hybrid_rerank.compat.engines import (
+    combined_retrievers,
+    configured_llm,
+    is_streaming,
+    postprocessors_of,
+    when_streamed,
+    wrapped_parts,
+)
+from tests.helpers import ScriptedLLM, node
 from tests.retrievers.hybrid.parts import Fixed
 
 
@@ -24,3 +38,72 @@ def test_a_query_engine_reads_its_parts_from_three_attributes_at_each_query():
     engine._node_postprocessors = [LongContextReorder()]
     engine._response_synthesizer = get_response_synthesizer(response_mode="context_only")
     assert str(engine.query("q")).split() == ["a", "c", "b"]
+
+
+@pytest.fixture
+def index():
+    return VectorStoreIndex([node("a", "a")])
+
+
+def test_a_vector_retriever_keeps_its_index_in_an_attribute(index):
+    assert set(wrapped_parts(index.as_retriever())) == {index}
+
+
+def test_engines_and_wrappers_keep_their_retriever_in_an_attribute(index):
+    retriever = index.as_retriever()
+    for outer in (
+        RetrieverQueryEngine(retriever),
+        CitationQueryEngine(retriever),
+        TransformRetriever(retriever, IdentityQueryTransform()),
+    ):
+        assert set(wrapped_parts(outer)) == {retriever}
+
+
+def test_fusions_and_routers_keep_their_retrievers_in_a_list(index):
+    retrievers = [index.as_retriever(), index.as_retriever()]
+    tools = [RetrieverTool.from_defaults(retriever) for retriever in retrievers]
+    router = RouterRetriever(LLMSingleSelector.from_defaults(), tools)
+    assert combined_retrievers(QueryFusionRetriever(retrievers)) == retrievers
+    assert combined_retrievers(router) == retrievers
+    assert combined_retrievers(retrievers[0]) == []
+
+
+def test_an_engine_keeps_its_postprocessors_in_a_list(index):
+    reorder = LongContextReorder()
+    assert postprocessors_of(index.as_query_engine()) == []
+    assert postprocessors_of(index.as_query_engine(node_postprocessors=[reorder])) == [reorder]
+
+
+ANSWER = "The driver pays."
+
+
+@pytest.fixture
+def engine():
+    index = VectorStoreIndex([node("a", "a")])
+    return index.as_query_engine(llm=ScriptedLLM(replies=[ANSWER]), streaming=True)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        str,
+        lambda response: response.get_response(),
+        lambda response: response.print_response_stream(),
+        lambda response: list(response.response_gen),
+    ],
+)
+def test_a_stream_is_always_read_from_response_gen(engine, read):
+    response, heard = engine.query("a"), []
+    when_streamed(response, heard.append)
+    assert heard == []
+    read(response)
+    assert heard == [ANSWER]
+
+
+@pytest.mark.parametrize("method", ["get_response", "print_response_stream"])
+async def test_an_async_stream_is_always_read_from_response_gen(engine, method):
+    response, heard = await engine.aquery("a"), []
+    when_streamed(response, heard.append)
+    assert heard == []
+    await getattr(response, method)()
+    assert heard == [ANSWER]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from llama_index.core import VectorStoreIndex
 from llama_index.core.schema import BaseNode
 
-from llama_index_hybrid_rerank.compat.components import combined_retrievers, wrapped_parts
+from llama_index_hybrid_rerank.compat.engines import combined_retrievers, wrapped_parts
 from llama_index_hybrid_rerank.index.view import IndexView
 from llama_index_hybrid_rerank.retrievers.dense import DenseRetriever
 from llama_index_hybrid_rerank.stores.base import LexicalStore

@@ -4,7 +4,7 @@ import re
 
 from llama_index_hybrid_rerank.errors import InputError
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
 _BINARY_SHARE = 0.05
 # Controls (so no escape sequence), overrides of the text's direction, and broken surrogates.

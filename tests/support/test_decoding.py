@@ -21,7 +21,12 @@ def samples():
 
 
 @pytest.mark.parametrize(
-    ("mark", "encoding"), [("", "utf-8"), ("", "cp1252"), *(("\ufeff", one) for one in UNICODE)]
+    ("mark", "encoding"),
+    [
+        ("", "utf-8"),
+        ("", "cp1252"),
+        *(("\ufeff", one) for one in [*UNICODE, "utf-32-le", "utf-32-be"]),
+    ],
 )
 def test_portuguese_of_any_length_reads_back(mark, encoding):
     for text in ["", *samples()]:
@@ -44,7 +49,7 @@ def test_an_accent_at_the_end_of_a_large_file_counts():
         b"caf\xe9 \x81",
         bytes(range(128)),
         "Férias".encode("utf-16")[:-1],
-        "Férias".encode("utf-32"),
+        "Férias".encode("utf-32-le"),
         *(text.encode(one) for text in ("Férias", "plain", "Отпуск") for one in UNICODE[1:]),
     ],
 )

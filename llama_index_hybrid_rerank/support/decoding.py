@@ -7,6 +7,9 @@ from llama_index_hybrid_rerank.errors import InputError
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
 _BINARY_SHARE = 0.05
+# Unicode that a stray byte turned into Windows-1252: a byte order mark, a quote or dash, or an
+# accented letter. Not what may follow a true Ã, as in “AMANHÃ” or MAÇÃ®.
+_GARBLED = re.compile("^(?:ï»¿|ÿþ|þÿ)|â€|Ã[¡¢£§©ªµº‡ƒ‰Š]")
 # Controls (so no escape sequence), overrides of the text's direction, and broken surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -25,6 +28,8 @@ def decode(data: bytes, name: object) -> str:
         raise InputError(
             f"{name} is not text in UTF-8, Windows-1252, or UTF-16 with a byte order mark"
         )
+    if match.encoding == "cp1252" and _GARBLED.search(text):
+        raise InputError(f"{name} mixes encodings or has a damaged character; save it as UTF-8")
     return text
 
 

@@ -58,6 +58,30 @@ def test_other_bytes_are_refused_and_not_garbled(data):
         decode(data, "a.txt")
 
 
+@pytest.mark.parametrize(
+    "data",
+    [
+        "Rescisão\n".encode() + "Férias".encode("cp1252"),
+        "AÇÃO ".encode() + b"\xff",
+        "It\u2019s ".encode() + b"\xa0",
+        "Férias já".encode()[:-1],
+        "plain ".encode("utf-8-sig") + b"\xe9",
+        "中文".encode("utf-16")[:-1],
+    ],
+)
+def test_unicode_with_a_stray_byte_is_refused_and_not_garbled(data):
+    with pytest.raises(InputError, match=r"a\.txt mixes encodings.*save it as UTF-8"):
+        decode(data, "a.txt")
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("“ATÉ AMANHÃ” «IRMÃ» MAÇÃ® LÃ… SÃ\xa0É", "cp1252"), ("Fix FÃ©rias and â€™", "utf-8")],
+)
+def test_text_that_only_looks_garbled_is_read(text, encoding):
+    assert decode(text.encode(encoding), "a.txt") == text
+
+
 def test_printable_keeps_offsets_and_layout():
     assert printable(STEERING) == "a [2J b\n\tc "
 

@@ -31,7 +31,8 @@ def lexical_store_for(
     given = store if wrapper is None else wrapper.lexical_store
     if given is None:
         return _following(view, BM25Store(language=language), owned=True)
-    check_same_language(language, given.analyzer.language, "the lexical store")
+    if language is not None:  # a store on a server that is down cannot say yet
+        check_same_language(language, given.analyzer.language, "the lexical store")
     if isinstance(given, FollowingStore):
         return given
     if wrapper is not None:

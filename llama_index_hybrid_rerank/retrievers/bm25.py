@@ -219,7 +219,8 @@ def _check_store(store: object, language: str | None, analysis_options: list[str
         raise ConfigurationError(
             f"{analysis_options[0]} cannot apply to an existing store; give the store an analyzer."
         )
-    check_same_language(language, store.analyzer.language, "the store")
+    if language is not None:  # a store on a server that is down cannot say yet
+        check_same_language(language, store.analyzer.language, "the store")
 
 
 def _index_nodes(index: BaseIndex[Any]) -> Iterable[BaseNode]:

@@ -95,7 +95,7 @@ def test_a_gate_that_could_never_fail_is_refused(options):
     [
         ("{", "not a baseline"),
         ("[]", "not a baseline"),
-        ('{"format_version": 2}', "Upgrade"),
+        ('{"format_version": 2}', "upgrade"),
         pytest.param("[" * 100_000 + "]" * 100_000, "not a baseline", id="deep"),
         pytest.param("9" * 5000, "not a baseline", id="long number"),
     ],

@@ -114,7 +114,8 @@ def test_each_kind_of_observer_hears_a_retrieval(retriever, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(*observer)
             assert retriever.retrieve("salário") == expected
-    assert [span.id_.split("-")[0] for span in spans.completed_spans] == ["BM25Retriever.retrieve"]
+    names = [span.id_.split("-")[0] for span in spans.completed_spans]
+    assert names == ["BM25Retriever._retrieve", "BM25Retriever.retrieve"]  # as any retriever's
     assert events.names == ["RetrievalStartEvent", "StageEvent", "RetrievalEndEvent"]
     assert len(callbacks.get_event_pairs(CBEventType.RETRIEVE)) == len(calls) == 1
 

@@ -60,7 +60,7 @@ def test_format_1_is_searched_filtered_and_written(old_store):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{"format": 2}', "format version 2.*Upgrade"),
+        ('{"format": 2}', "format version 2.*upgrade"),
         ('{"format": 1}', "damaged"),
         ("[", "damaged"),
     ],

@@ -1,15 +1,15 @@
 """Text on its way in from a file, and on its way out to a screen."""
 
+import json
 import re
 
 from llama_index_hybrid_rerank.errors import InputError
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
 _BINARY_SHARE = 0.05
 # Unicode that a stray byte turned into Windows-1252: a byte order mark, a quote or dash, or an
 # accented letter. Not what may follow a true Ã, as in “AMANHÃ” or MAÇÃ®.
-_GARBLED = re.compile("^(?:ï»¿|ÿþ|þÿ)|â€|Ã[¡¢£§©ªµº‡ƒ‰Š]")
+_GARBLED = re.compile("^(?:ï»¿|ÿþ|þÿ)|â€|[a-z]Ã|Ã[¡¢£§©ªµº‡ƒ‰Š]")
 # Controls (so no escape sequence), overrides of the text's direction, and broken surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -18,16 +18,15 @@ def decode(data: bytes, name: object) -> str:
     """The text of a file, or an `InputError` that calls the file `name`."""
     from charset_normalizer import from_bytes
 
-    # With no sample to weigh, the first encoding that fits wins. Its statistics would take
-    # Portuguese in capitals for Windows-1252, and "Férias" for Chinese in unmarked UTF-16.
+    # With no sample to weigh, the encoding that fits wins. Statistics would take Portuguese in
+    # capitals for Windows-1252, and "Férias" for Chinese in UTF-16, so only one UTF is offered.
+    encodings = [json.detect_encoding(data).removesuffix("-sig"), "cp1252"]
     match = from_bytes(
-        data, cp_isolation=_ENCODINGS, steps=1, chunk_size=0, preemptive_behaviour=False
+        data, cp_isolation=encodings, steps=1, chunk_size=0, preemptive_behaviour=False
     ).best()
     text = str(match)
     if match is None or _CONTROL.subn("", text)[1] > _BINARY_SHARE * len(text):
-        raise InputError(
-            f"{name} is not text in UTF-8, Windows-1252, or UTF-16 with a byte order mark"
-        )
+        raise InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252")
     if match.encoding == "cp1252" and _GARBLED.search(text):
         raise InputError(f"{name} mixes encodings or has a damaged character; save it as UTF-8")
     return text

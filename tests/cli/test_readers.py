@@ -11,7 +11,9 @@ from tests.cli.documents import paragraph, write_docx, write_pdf
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+)
 @pytest.mark.parametrize(
     "text", ["# Férias\n\nA rescisão custa € 5 – “já”.\n", "ação\n", "É só.\n", "plain text\n"]
 )
@@ -20,7 +22,7 @@ def test_any_encoding_reads_like_utf8(tmp_path, text, encoding, newline):
     assert [page.text for page in read_file(tmp_path / "a.md")] == [text]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "cp1252"])
 @pytest.mark.parametrize("text", ["Férias", "AÇÃO NÃO\n", "Art. 5º\n", "pão\n"])
 def test_a_short_file_is_not_taken_for_chinese(tmp_path, text, encoding):
     (tmp_path / "a.txt").write_bytes(text.encode(encoding))
@@ -30,6 +32,12 @@ def test_a_short_file_is_not_taken_for_chinese(tmp_path, text, encoding):
 def test_a_byte_order_mark_alone_is_an_empty_file(tmp_path):
     (tmp_path / "a.txt").write_text("", encoding="utf-8-sig")
     assert read_file(tmp_path / "a.txt") == []
+
+
+def test_a_line_appended_in_another_encoding_is_refused(tmp_path):
+    (tmp_path / "a.txt").write_bytes("Rescisão\n".encode() + "Férias".encode("cp1252"))
+    with pytest.raises(InputError, match="mixes encodings"):
+        read_file(tmp_path / "a.txt")
 
 
 @pytest.mark.parametrize("text", ["混合检索很有用", "हिन्दी", "★☆★ ┌─┐ ✓✓✓ 😀"])
@@ -84,7 +92,6 @@ def test_pdf_pages_keep_their_numbers(tmp_path, password):
         ("a.pdf", lambda path: write_pdf(path, ""), "OCR"),
         ("a.docx", lambda path: path.write_text("not a zip"), "damaged"),
         ("a.txt", lambda path: path.write_bytes(bytes(range(256)) * 8), "not text"),
-        ("a.txt", lambda path: path.write_text("Férias", "utf-16-le"), "byte order mark"),
         ("a.txt", lambda path: None, "No such file"),
     ],
 )

@@ -33,7 +33,9 @@ def load(tmp_path):
     return from_content
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"]
+)
 @pytest.mark.parametrize("delimiter", [",", ";", "\t"])
 @pytest.mark.parametrize("header", [("query", "doc_id"), ("PERGUNTA ", "Documentos esperados")])
 def test_tables_as_people_save_them(load, encoding, delimiter, header):
@@ -55,11 +57,6 @@ def test_decomposed_accents_and_no_break_spaces(load):
 def test_rows_appended_in_another_encoding_are_refused(load):
     with pytest.raises(InputError, match="mixes encodings"):
         load("query;doc\nAção;a\n".encode() + "Férias;b\n".encode("cp1252"))
-
-
-def test_utf16_without_a_byte_order_mark_is_refused(load):
-    with pytest.raises(InputError, match="byte order mark"):
-        load("query;doc\nAção;a\n".encode("utf-16-le"))
 
 
 @pytest.mark.parametrize(

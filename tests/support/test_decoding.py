@@ -39,6 +39,19 @@ def test_unicode_is_never_taken_for_another_encoding(text, encoding):
     assert decode(text.encode(encoding), "a.txt") == text
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_wide_encodings_need_no_byte_order_mark(encoding):
+    for text in [text for text in samples() if text[:2].isascii() and len(text) > 1]:
+        assert decode(text.encode(encoding), "a.txt") == text
+
+
+@pytest.mark.parametrize(
+    "text", ["\x1b[1mFérias\x1b[0m", "\x1b[1mplain\x1b[0m", "%PDF-1.4 é", "BM25"]
+)
+def test_text_that_starts_like_another_format_is_read(text):
+    assert decode(text.encode(), "a.txt") == text
+
+
 def test_an_accent_at_the_end_of_a_large_file_counts():
     assert decode(b"word " * 2_100_000 + "é.".encode("cp1252"), "a.txt").endswith(" é.")
 
@@ -47,14 +60,12 @@ def test_an_accent_at_the_end_of_a_large_file_counts():
     "data",
     [
         b"caf\xe9 \x81",
-        bytes(range(128)),
+        bytes(range(1, 128)),
         "Férias".encode("utf-16")[:-1],
-        "Férias".encode("utf-32-le"),
-        *(text.encode(one) for text in ("Férias", "plain", "Отпуск") for one in UNICODE[1:]),
     ],
 )
 def test_other_bytes_are_refused_and_not_garbled(data):
-    with pytest.raises(InputError, match=r"a\.txt is not text in UTF-8.*byte order mark"):
+    with pytest.raises(InputError, match=r"a\.txt is not text in UTF-8, UTF-16 or Windows-1252"):
         decode(data, "a.txt")
 
 
@@ -63,6 +74,7 @@ def test_other_bytes_are_refused_and_not_garbled(data):
     [
         "Rescisão\n".encode() + "Férias".encode("cp1252"),
         "AÇÃO ".encode() + b"\xff",
+        "Só o país ".encode() + b"\xe9",
         "It\u2019s ".encode() + b"\xa0",
         "Férias já".encode()[:-1],
         "plain ".encode("utf-8-sig") + b"\xe9",

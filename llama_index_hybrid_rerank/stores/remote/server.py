@@ -140,7 +140,7 @@ class Server(Protocol[Condition]):
     """One collection or index. A call does all that it was asked or raises `StoreError`."""
 
     name: str  # for messages
-    dialect: FacetSyntax[Condition]
+    syntax: FacetSyntax[Condition]
 
     def read_settings(self) -> str | None:
         """The stored settings, or None if there is no store yet."""

@@ -93,7 +93,7 @@ class RemoteStore(LexicalStore):
 
     def delete(self, ref_doc_id: str) -> None:
         self._check_ref_doc_id(ref_doc_id)
-        pages = self._server.scan(self._server.dialect.any_token([document_token(ref_doc_id)]))
+        pages = self._server.scan(self._server.syntax.any_token([document_token(ref_doc_id)]))
         self._remove(pages, lambda node: node.ref_doc_id == ref_doc_id)
 
     def delete_nodes(
@@ -204,7 +204,7 @@ class RemoteStore(LexicalStore):
         if filters is None:
             return None, lambda node: True
         passes = compile_filters(filters)
-        return facet_condition(filters, self._server.dialect), lambda node: passes(
+        return facet_condition(filters, self._server.syntax), lambda node: passes(
             filter_fields(node)
         )
 

@@ -11,7 +11,6 @@ from opensearchpy.helpers import streaming_bulk
 from llama_index_hybrid_rerank.errors import ConfigurationError, InputError, StoreError
 from llama_index_hybrid_rerank.stores.remote.facet_filters import FacetSyntax
 from llama_index_hybrid_rerank.stores.remote.facets import digest
-from llama_index_hybrid_rerank.stores.remote.opensearch.dialect import OpenSearchDialect, Query
 from llama_index_hybrid_rerank.stores.remote.opensearch.layout import (
     KEY_FIELD,
     RECORD_FIELD,
@@ -21,6 +20,7 @@ from llama_index_hybrid_rerank.stores.remote.opensearch.layout import (
     index_definition,
     indexed_term,
 )
+from llama_index_hybrid_rerank.stores.remote.opensearch.syntax import OpenSearchSyntax, Query
 from llama_index_hybrid_rerank.stores.remote.server import (
     PAGE_NODES,
     SETTINGS_KEY,
@@ -53,7 +53,7 @@ class BulkWriteError(StoreError):
 class OpenSearchIndex:
     def __init__(self, client: OpenSearch, index: str, index_settings: Mapping[str, Any]) -> None:
         self.name = f"OpenSearch index {index!r}"
-        self.dialect: FacetSyntax[Query] = OpenSearchDialect()
+        self.syntax: FacetSyntax[Query] = OpenSearchSyntax()
         self._client = client
         self._index = index
         self._index_settings = index_settings

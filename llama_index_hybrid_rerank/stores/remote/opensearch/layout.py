@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from llama_index_hybrid_rerank.stores.remote.facets import digest
-from llama_index_hybrid_rerank.stores.remote.opensearch.dialect import (
+from llama_index_hybrid_rerank.stores.remote.opensearch.syntax import (
     ORDERED_FIELD,
     TOKENS_FIELD,
     ordered_keywords,

@@ -8,13 +8,6 @@ from qdrant_client import QdrantClient, models
 from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError
 from llama_index_hybrid_rerank.stores.remote.facet_filters import FacetSyntax
 from llama_index_hybrid_rerank.stores.remote.qdrant.connection import RECORD_KEYS, Connection
-from llama_index_hybrid_rerank.stores.remote.qdrant.dialect import (
-    DIALECT,
-    INDEXED,
-    among,
-    every,
-    unchanged,
-)
 from llama_index_hybrid_rerank.stores.remote.qdrant.layout import (
     PAYLOAD_INDEXES,
     PAYLOAD_KEY,
@@ -22,6 +15,13 @@ from llama_index_hybrid_rerank.stores.remote.qdrant.layout import (
     payload,
     point_id,
     query_vector,
+)
+from llama_index_hybrid_rerank.stores.remote.qdrant.syntax import (
+    INDEXED,
+    SYNTAX,
+    among,
+    every,
+    unchanged,
 )
 from llama_index_hybrid_rerank.stores.remote.qdrant.weights import Weights, vector_of
 from llama_index_hybrid_rerank.stores.remote.server import (
@@ -40,7 +40,7 @@ class QdrantCollection:
     def __init__(self, client: QdrantClient, collection: str) -> None:
         self.connection = Connection(client, collection)
         self.name = self.connection.name
-        self.dialect: FacetSyntax[models.Filter] = DIALECT
+        self.syntax: FacetSyntax[models.Filter] = SYNTAX
         self._weights = Weights(self.connection)
 
     def read_settings(self) -> str | None:
@@ -123,7 +123,7 @@ class QdrantCollection:
         skip: Sequence[Key],
     ) -> list[ServerHit]:
         if skip:
-            condition = every(condition, DIALECT.none_of([among(skip)]))
+            condition = every(condition, SYNTAX.none_of([among(skip)]))
         return self.connection.query(
             query=query_vector(terms), using=VECTOR_NAME, query_filter=condition, limit=limit
         )
@@ -147,7 +147,7 @@ class QdrantCollection:
     def _index_points(self, indexer: Indexer, *, again: bool) -> int:
         """Index points from their own payload: those that we hold, or those that we do not."""
         _ensure_payload_indexes(self.connection)
-        pending = INDEXED if again else DIALECT.none_of([INDEXED])
+        pending = INDEXED if again else SYNTAX.none_of([INDEXED])
         done, offset = 0, None
         while True:
             with self.connection.lock:

@@ -12,8 +12,8 @@ from qdrant_client import models
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.filters.meaning import combine_filters, normalize_filters
 from llama_index_hybrid_rerank.stores.remote.qdrant.connection import Connection
-from llama_index_hybrid_rerank.stores.remote.qdrant.dialect import INDEXED, among, every
 from llama_index_hybrid_rerank.stores.remote.qdrant.layout import VECTOR_NAME, query_vector
+from llama_index_hybrid_rerank.stores.remote.qdrant.syntax import INDEXED, among, every
 from llama_index_hybrid_rerank.stores.remote.server import NodeTest, ServerHit
 from llama_index_hybrid_rerank.stores.text import check_query
 from llama_index_hybrid_rerank.support.concurrency import in_thread

@@ -12,13 +12,13 @@ from collections.abc import Sequence
 from qdrant_client import models
 
 from llama_index_hybrid_rerank.stores.remote.qdrant.connection import Connection
-from llama_index_hybrid_rerank.stores.remote.qdrant.dialect import INDEXED, unchanged
 from llama_index_hybrid_rerank.stores.remote.qdrant.layout import (
     AVERAGE_KEY,
     LENGTH_PATH,
     VECTOR_NAME,
     document_vector,
 )
+from llama_index_hybrid_rerank.stores.remote.qdrant.syntax import INDEXED, unchanged
 from llama_index_hybrid_rerank.stores.remote.server import Indexer, ServerEntry
 
 TOLERATED_DRIFT = 0.05

@@ -15,7 +15,7 @@ from llama_index_hybrid_rerank import BM25Store, QdrantBM25Store
 from llama_index_hybrid_rerank.filters.meaning import normalize_filters
 from llama_index_hybrid_rerank.stores.remote.facet_filters import facet_condition
 from llama_index_hybrid_rerank.stores.remote.qdrant import layout
-from llama_index_hybrid_rerank.stores.remote.qdrant.dialect import DIALECT, INDEXED, every
+from llama_index_hybrid_rerank.stores.remote.qdrant.syntax import INDEXED, SYNTAX, every
 from tests.filters.random_filters import passing_ids, random_filters, random_nodes
 from tests.helpers import node
 
@@ -88,7 +88,7 @@ def test_conditions_pass_all_that_the_filters_pass_and_seldom_more(shard):
     exact = 0
     for _ in range(400):
         filters = normalize_filters(random_filters(random))
-        condition = translated(every(INDEXED, filters and facet_condition(filters, DIALECT)))
+        condition = translated(every(INDEXED, filters and facet_condition(filters, SYNTAX)))
         points = shard.query(edge.QueryRequest(100, query=nearest(["common"]), filter=condition))
         passed, expected = {f"n{point.id}" for point in points}, passing_ids(nodes, filters)
         assert passed >= expected, filters

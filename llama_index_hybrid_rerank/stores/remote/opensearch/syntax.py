@@ -31,7 +31,7 @@ def _sortable(value: str | float) -> str:
     return f"{bits ^ (2**64 - 1 if value < 0 else 2**63):016x}"
 
 
-class OpenSearchDialect:
+class OpenSearchSyntax:
     """Every operator is exact."""
 
     def all_of(self, parts: Sequence[Query]) -> Query:

@@ -22,7 +22,7 @@ from llama_index_hybrid_rerank.stores.remote.qdrant.layout import (
 from llama_index_hybrid_rerank.stores.remote.server import Key, ServerEntry
 
 
-class QdrantDialect:
+class QdrantSyntax:
     """Exact, but for substrings and for comparing strings that start with the same 12 bytes."""
 
     def all_of(self, parts: Sequence[Filter]) -> Filter:
@@ -54,8 +54,8 @@ class QdrantDialect:
         return None  # Qdrant's text match compares whole words
 
 
-DIALECT = QdrantDialect()
-INDEXED = DIALECT.any_token([INDEXED_TOKEN])
+SYNTAX = QdrantSyntax()
+INDEXED = SYNTAX.any_token([INDEXED_TOKEN])
 
 
 def among(keys: Sequence[Key]) -> Filter:
@@ -64,11 +64,11 @@ def among(keys: Sequence[Key]) -> Filter:
 
 def unchanged(entries: Iterable[ServerEntry]) -> Filter:
     """The points that no other writer has replaced since these entries were read from them."""
-    return DIALECT.any_token([entry.revision for entry in entries])
+    return SYNTAX.any_token([entry.revision for entry in entries])
 
 
 def every(*conditions: Filter | None) -> Filter:
-    return DIALECT.all_of([condition for condition in conditions if condition is not None])
+    return SYNTAX.all_of([condition for condition in conditions if condition is not None])
 
 
 def _range(key: str, **bounds: float) -> FieldCondition:

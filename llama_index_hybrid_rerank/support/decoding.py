@@ -7,9 +7,8 @@ from llama_index_hybrid_rerank.errors import InputError
 
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
 _BINARY_SHARE = 0.05
-# Unicode that a stray byte turned into Windows-1252: a byte order mark, a quote or dash, or an
-# accented letter. Not what may follow a true Ã, as in “AMANHÃ” or MAÇÃ®.
-_GARBLED = re.compile("^(?:ï»¿|ÿþ|þÿ)|â€|[a-z]Ã|Ã[¡¢£§©ªµº‡ƒ‰Š]")
+# What Unicode looks like as Windows-1252: a byte order mark, a quote or dash, an accented letter.
+_GARBLED = re.compile("^(?:ï»¿|ÿþ|þÿ)|â€|[a-z]Ã|Ã[£©§]")
 # Controls (so no escape sequence), overrides of the text's direction, and broken surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -27,9 +26,14 @@ def decode(data: bytes, name: object) -> str:
     text = str(match)
     if match is None or _CONTROL.subn("", text)[1] > _BINARY_SHARE * len(text):
         raise InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252")
-    if match.encoding == "cp1252" and _GARBLED.search(text):
+    if match.encoding == "cp1252" and (_GARBLED.search(text) or _is_mostly_utf8(data)):
         raise InputError(f"{name} mixes encodings or has a damaged character; save it as UTF-8")
     return text
+
+
+def _is_mostly_utf8(data: bytes) -> bool:
+    text = data.decode(errors="replace")
+    return len(text) - len(text.encode("ascii", "ignore")) > 2 * text.count("\ufffd")
 
 
 def printable(text: str) -> str:

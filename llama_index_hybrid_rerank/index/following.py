@@ -11,11 +11,13 @@ from itertools import islice
 from llama_index.core.schema import BaseNode, NodeWithScore
 from llama_index.core.vector_stores.types import MetadataFilters
 
+from llama_index_hybrid_rerank.analysis import Analyzer
 from llama_index_hybrid_rerank.filters.refill import refill
 from llama_index_hybrid_rerank.index.backends.base import PAGE_SIZE
 from llama_index_hybrid_rerank.index.mirror import mirror, same_content, upsert_changed
 from llama_index_hybrid_rerank.index.view import IndexView
 from llama_index_hybrid_rerank.stores.base import LexicalStore, settings_of
+from llama_index_hybrid_rerank.stores.settings import StoreSettings
 from llama_index_hybrid_rerank.support.concurrency import CopyableLock
 
 logger = logging.getLogger(__name__)
@@ -52,12 +54,35 @@ class FollowingStore(LexicalStore):
 
     def __init__(self, view: IndexView, store: LexicalStore, *, owned: bool) -> None:
         self._view, self._store, self._owned = view, store, owned
-        self.settings = settings_of(store)
-        self.analyzer, self.metadata_keys = store.analyzer, store.metadata_keys
-        self.k1, self.b, self.method = self.settings.k1, self.settings.b, self.settings.method
         self._lock = CopyableLock()
         self._can_check = True
         self._versions: dict[str, object] = {}
+
+    # Asked each time: a store on a server learns its settings from whoever wrote first.
+
+    @property  # type: ignore[misc]
+    def settings(self) -> StoreSettings:
+        return settings_of(self._store)
+
+    @property
+    def analyzer(self) -> Analyzer:  # type: ignore[override]
+        return self._store.analyzer
+
+    @property
+    def metadata_keys(self) -> Sequence[str] | None:  # type: ignore[override]
+        return self._store.metadata_keys
+
+    @property
+    def k1(self) -> float:
+        return self.settings.k1
+
+    @property
+    def b(self) -> float:
+        return self.settings.b
+
+    @property
+    def method(self) -> str:
+        return self.settings.method
 
     def node_terms(self, node: BaseNode) -> list[str]:
         return self._store.node_terms(node)

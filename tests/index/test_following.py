@@ -13,9 +13,11 @@ from llama_index_hybrid_rerank import (
 )
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.index.backends.simple import SimpleBackend
+from llama_index_hybrid_rerank.stores.base import LexicalStore
 from tests.helpers import ScriptedLLM, ids, node, uuid_for, where
 from tests.indexes import KINDS, document, index_over, sources, staff_handbook, vector_store
 from tests.retrievers.hybrid.parts import Fixed
+from tests.stores.places import store_opener
 
 
 def bm25_of(index, **options):
@@ -163,3 +165,24 @@ def test_a_context_that_outlives_its_request_looks_again():
     HybridFusionRetriever([lexical, keeper]).retrieve("fee")
     index.insert(document("new", "fee"))
     assert sources(contexts[0].run(lexical.retrieve, "fee")) == ["new"]
+
+
+def test_a_store_of_the_users_own_class_may_mean_something_else_by_method():
+    inner = BM25Store(language="pt")
+    members = {
+        name: staticmethod(getattr(inner, name)) for name in LexicalStore.__abstractmethods__
+    }
+    own = type("Own", (LexicalStore,), {**members, "analyzer": inner.analyzer, "method": "POST"})
+    index = index_over(vector_store("default"), staff_handbook())
+    assert sources(bm25_of(index, store=own()).retrieve("salários")) == ["salario"]
+
+
+def test_settings_that_another_writer_chose_later_are_followed(tmp_path):
+    index = index_over(vector_store("qdrant"))
+    with store_opener("qdrant-local", tmp_path) as open_store:
+        retriever = bm25_of(index, store=open_store())
+        written = [node(uuid_for("a"), "Prazos para contestações")]
+        index.insert_nodes(written)
+        open_store(language="pt").add(written)
+        retriever.retrieve("prazo")  # the store learns of its settings
+        assert ids(retriever.retrieve("contestação")) == ids(written)

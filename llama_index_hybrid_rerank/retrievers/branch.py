@@ -3,7 +3,7 @@
 import asyncio
 import copy
 from collections.abc import Awaitable, Callable, Hashable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Self
@@ -99,7 +99,8 @@ class Branch:
         if isinstance(retriever, VectorIndexRetriever) and query.embedding is None:
             embed = embed_model_of(retriever).get_agg_embedding_from_queries
             if query.embedding_strs:
-                query = replace(query, embedding=await in_thread(embed, query.embedding_strs))
+                with suppress(NotImplementedError):  # an async-only model embeds in the search
+                    query = replace(query, embedding=await in_thread(embed, query.embedding_strs))
         return await self._asearch(query)
 
     def _stage(self, query: QueryBundle) -> AbstractContextManager[Stage | None]:

@@ -15,7 +15,7 @@ from llama_index_hybrid_rerank import (
     HybridVectorStore,
 )
 from llama_index_hybrid_rerank.errors import FilterError
-from tests.helpers import hits, node, uuid_for, where
+from tests.helpers import HashEmbedding, hits, node, uuid_for, where
 from tests.retrievers.hybrid.parts import Fixed
 
 QUESTION = "férias ZX-450B"
@@ -114,6 +114,21 @@ def test_qdrant_with_only_an_async_client(ask):
     asyncio.run(index.ainsert_nodes(nodes()))
     retriever = fusion(index.as_retriever(similarity_top_k=10, filters=where(None, tenant="a")))
     assert seen(ask(retriever.with_filters(areas("rh", "ti")), QUESTION)) == ["a/rh", "a/ti"]
+
+
+async def test_qdrant_and_an_embedding_model_that_are_both_async_only():
+    class AsyncOnly(HashEmbedding):
+        def _get_query_embedding(self, query):
+            raise NotImplementedError
+
+        async def _aget_query_embedding(self, query):
+            return self._get_text_embedding(query)
+
+    store = QdrantVectorStore("kb", aclient=AsyncQdrantClient(":memory:"))
+    index = VectorStoreIndex.from_vector_store(store, embed_model=AsyncOnly())
+    await index.ainsert_nodes(nodes())
+    view = fusion(index.as_retriever()).with_filters(where(tenant="a", area="rh"))
+    assert seen(await view.aretrieve(QUESTION)) == ["a/rh"]
 
 
 def test_changing_a_filter_later_does_not_change_the_view(index):

@@ -11,7 +11,9 @@ MAX_REPLY_CHARS = 20_000
 # The time that a repair takes grows with the length, and faster with brackets and quotes.
 _MAX_MARKS = 256
 
-_REASONING_TAG = re.compile(r"<(/?)(?:think|thinking|thought|reasoning|analysis)>", re.IGNORECASE)
+_REASONING_TAG = re.compile(
+    r"(?:<|\[(?=/?THINK\]))(/?)(?i:think|thinking|thought|reasoning|analysis|scratchpad)[>\]]"
+)
 _FENCE = re.compile(r"(?:```+|~~~+)(?:[\w+-]*[ \t]*\n)?")
 _MARK = re.compile(r"""[\[{("'\u201c\u201d\u201e]""")
 _CLOSERS = {"[": "]", "{": "}"}

@@ -94,6 +94,25 @@ def test_a_draft_in_the_reasoning_is_not_the_answer(cls, judge, tag, layout):
 
 
 @both
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "<analysis>{answer}</analysis>",
+        "[THINK]{draft}[/THINK]{answer}",
+        "{answer}\n<scratchpad>{draft}</scratchpad>",
+        '{{"note": "one passage is about the <reasoning> tag"}}\n{answer}',
+    ],
+)
+def test_an_answer_is_found_beside_or_under_other_tags(cls, judge, layout):
+    def reply(prompt):
+        return layout.format(draft=judge(prompt.replace("w3", "w0")), answer=judge(prompt))
+
+    reranker = cls(llm=ScriptedLLM(replies=[reply]))
+    assert ids(reranker.postprocess_nodes(hits("w2", "w3"), query_str="q")) == ["w3", "w2"]
+    assert reranker.malformed_replies == 0
+
+
+@both
 @pytest.mark.parametrize("piece", ["[", ",", '{"a":', "1 ", "<think>"])
 def test_a_runaway_reply_is_a_plain_failure(cls, judge, piece):
     llm = ScriptedLLM(replies=["[" + piece * 200_000 + "["])

@@ -15,6 +15,8 @@ from llama_index_hybrid_rerank.support.llm_replies import without_reasoning
 
 GRADES = range(4)
 
+_LABELLED_REPLY = re.compile(r"\s*<(analysis|reasoning)>(.*)</\1>\s*", re.I | re.DOTALL)
+_QUOTED_VALUE = re.compile(r'":\s*+"(?:[^"\\\n]|\\.)*+"(?=\s*+[,}])')
 _FLAT_OBJECT = re.compile(r"\{[^{}]*\}")
 _GRADE_LINE = re.compile(r"^[ \t*-]*(?:passage )?\[?(\d+)\]? ?[:=] ?(\S+)[ \t\r]*$", re.I | re.M)
 _WHOLE_NUMBER = re.compile(r"(?:passage ?)?\[?(\d{1,6})(?:\.0+)?\]?", re.I)
@@ -25,7 +27,7 @@ _LINE_OF_ONE_ID = re.compile(r"^(?:\d+[.)] +|[*-] +)?((?:passage )?\[?\d+\]?)[ \
 
 def read_grades(reply: str, count: int) -> tuple[dict[int, int], bool]:
     """The grades that can be trusted, by position, and whether the reply was flawless."""
-    answer = without_reasoning(reply).strip()
+    answer = _answer(reply)
     pairs = [(_whole(id_), _whole(grade)) for id_, grade in _grade_pairs(answer)]
     mentions = Counter(id_ for id_, _ in pairs)
     if _renumbered(set(mentions), count):
@@ -44,7 +46,7 @@ def read_ranking(reply: str, count: int) -> tuple[list[int] | None, bool]:
     Repeats and unknown ids are dropped, and passages left out follow in their present order.
     A reply that names no passage gives None.
     """
-    named = [_whole(id_) for id_ in _ranked_ids(without_reasoning(reply).strip())]
+    named = [_whole(id_) for id_ in _ranked_ids(_answer(reply))]
     if set(named) == set(range(count)):  # complete, but counted from 0
         return [id_ for id_ in dict.fromkeys(named) if id_ is not None], False
     order = list(dict.fromkeys(id_ - 1 for id_ in named if id_ and id_ <= count))
@@ -52,6 +54,13 @@ def read_ranking(reply: str, count: int) -> tuple[list[int] | None, bool]:
         return None, False
     left_out = [position for position in range(count) if position not in order]
     return order + left_out, len(order) == len(named) == count
+
+
+def _answer(reply: str) -> str:
+    """The reply less its reasoning, unless all of it stands under a heading such as <analysis>."""
+    reply = _QUOTED_VALUE.sub(lambda value: value[0].replace("<", " "), reply)  # a mention, no tag
+    answer, labelled = without_reasoning(reply).strip(), _LABELLED_REPLY.fullmatch(reply)
+    return answer or (without_reasoning(labelled[2]).strip() if labelled else "")
 
 
 def _whole(value: Any) -> int | None:

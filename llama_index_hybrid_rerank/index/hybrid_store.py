@@ -171,11 +171,7 @@ class HybridVectorStore(BasePydanticVectorStore):
         self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None
     ) -> list[BaseNode]:
         passes = compile_filters(filters)
-        self._fill_before_first_read()
-        nodes = (
-            self._lexical.iter_nodes() if node_ids is None else self._lexical.get_nodes(node_ids)
-        )
-        return [node for node in nodes if passes(filter_fields(node))]
+        return [node for node in self._nodes(node_ids) if passes(filter_fields(node))]
 
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
         """Modes "hybrid", "sparse" and "text_search" use BM25; others go to the vector store."""
@@ -252,6 +248,15 @@ class HybridVectorStore(BasePydanticVectorStore):
                     f"The lexical store failed to {action} ({error}) after the vector store "
                     "succeeded, so the two differ. Call sync() to repair it."
                 ) from error
+
+    def _nodes(self, node_ids: list[str] | None) -> Iterable[BaseNode]:
+        """Ids are looked up in the vector store, which is the truth, if it can do that."""
+        if node_ids is not None and self.stores_text:
+            with suppress(NotImplementedError):
+                found = {node.node_id: node for node in self._backend.fetch(node_ids)}
+                return [found[key] for key in dict.fromkeys(node_ids) if key in found]
+        self._fill_before_first_read()
+        return self._lexical.iter_nodes() if node_ids is None else self._lexical.get_nodes(node_ids)
 
     def _fill_before_first_read(self) -> None:
         if not self._filled:

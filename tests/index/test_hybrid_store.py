@@ -302,3 +302,12 @@ async def test_get_nodes_has_what_the_vector_store_held_before_it_was_wrapped():
     assert len(HybridVectorStore(raw, BM25Store()).get_nodes()) == len(raw.get_nodes()) == 3
     found = await HybridVectorStore(raw, BM25Store()).aget_nodes(filters=where(tenant="b"))
     assert [each.ref_doc_id for each in found] == ["salario"]
+
+
+def test_get_nodes_by_id_sees_writes_that_went_around_the_wrapper():
+    raw, (old, new) = vector_store("qdrant"), (node(uuid_for(name), name) for name in "ab")
+    store = HybridVectorStore(raw, BM25Store())
+    index_over(store).insert_nodes([old])
+    index_over(raw).insert_nodes([new])
+    raw.delete_nodes([old.node_id])
+    assert ids(store.get_nodes([old.node_id, new.node_id])) == [new.node_id]

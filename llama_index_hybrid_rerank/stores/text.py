@@ -17,7 +17,9 @@ MAX_NODE_CHARS = 10_000_000
 _HEADINGS_KEY = "header_path"  # it may look like a file's path, and is the section's title
 _PATH_KEY = re.compile(r"(?:^|file_?|source_|doc_)(?:path|dir|directory|folder)$", re.IGNORECASE)
 _PROSE_KEY = re.compile(
-    r"(?:^|[\W_])(?:title|heading|subject|summary|description|question)s?$", re.IGNORECASE
+    r"(?:^|[\W_])(?:title|heading|section|topic|subject|summary|description|question"
+    r"|t[ií]tulo|se[cç][aã]o|t[oó]pico|assunto|resumo|descri[cç][aã]o|pergunta)s?$",
+    re.IGNORECASE,
 )
 
 _EXTENSION = r"\.[A-Za-z][A-Za-z0-9]{1,4}$"
@@ -82,10 +84,10 @@ def _is_path(key: str, text: str) -> bool:
     if _PATH_KEY.search(key):
         return True
     if _ROOTED.match(text):  # but not "/etc/hosts is ignored after a restart"
-        return bool(_FILE.search(text)) or _words_in_longest_name(text) <= 3
+        return bool(_FILE.search(text)) or len(_names(text)[-1].split()) <= 3
     if not _RELATIVE.match(text):
         return False
-    words = _words_in_longest_name(text)
+    words = max(len(name.split()) for name in _names(text))
     if _PRODUCT.search(text):  # "src/app.js", but not "React/Next.js"
         return words == 1 and not all(name[:1].isupper() for name in _names(text))
     if words > 1 and (_PROSE_KEY.search(key) or _ACRONYM_PAIR.match(text)):
@@ -95,10 +97,6 @@ def _is_path(key: str, text: str) -> bool:
 
 def _names(path: str) -> list[str]:
     return path.replace("\\", "/").split("/")
-
-
-def _words_in_longest_name(path: str) -> int:
-    return max(len(name.split()) for name in _names(path))
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -2,7 +2,7 @@ import pytest
 
 from llama_index_hybrid_rerank import Analyzer, BM25Store
 from llama_index_hybrid_rerank.errors import InputError
-from llama_index_hybrid_rerank.stores.text import MAX_NODE_CHARS, MAX_QUERY_CHARS
+from llama_index_hybrid_rerank.stores.text import MAX_NODE_CHARS, MAX_QUERY_CHARS, searchable_text
 from tests.helpers import ids, node
 
 LINES = Analyzer(tokenizer=str.splitlines, stemmer=None, stopwords=None)
@@ -48,9 +48,10 @@ def test_paths_are_not_searched_under_any_key(key, path):
         "HR/Leave policy for new parents 2024.DOCX",
         r"contratos\de frete\menu do dia.xlsx",
         "src/my module.py",
+        "/home/ana/My Big Secret Project Folder/notes",
     ],
 )
-def test_a_relative_path_with_spaces_is_not_searched(path):
+def test_a_path_with_spaces_is_not_searched(path):
     assert searched(node("a", "feijoada", source=path)) == ["feijoada"]
 
 
@@ -106,3 +107,14 @@ def test_limits():
         BM25Store().search("a" * (MAX_QUERY_CHARS + 1), top_k=1)
     with pytest.raises(InputError, match="'big'"):
         BM25Store().add([node("big", "a" * (MAX_NODE_CHARS + 1))])
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("section", "Read/write access to settings.json"),
+        ("Título", "Entrada/saída no arquivo dados.csv"),
+    ],
+)
+def test_several_words_under_a_key_for_prose_are_searched(key, value):
+    assert searchable_text(node("a", "feijoada", **{key: value})) == f"feijoada\n{value}"

@@ -8,6 +8,7 @@ from llama_index.core import VectorStoreIndex
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.embeddings import BaseEmbedding
 from llama_index.core.retrievers import BaseRetriever, QueryFusionRetriever, VectorIndexRetriever
+from llama_index.core.schema import BaseComponent
 from llama_index.core.storage.storage_context import DEFAULT_VECTOR_STORE
 from llama_index.core.vector_stores import SimpleVectorStore
 from llama_index.core.vector_stores.types import BasePydanticVectorStore
@@ -49,6 +50,17 @@ def has_stock_query(store: SimpleVectorStore) -> bool:
     """Whether neither a subclass nor a patch has changed how the store searches."""
     code = getattr(store.query, "__code__", None)  # `functools.wraps` would copy the name
     return code is not None and code.co_qualname == "SimpleVectorStore.query"
+
+
+def pickle_would_drop_a_part(store: BasePydanticVectorStore) -> bool:
+    """Whether it holds something like a connection, which LlamaIndex's pickles leave out."""
+    if type(store).__getstate__ is not BaseComponent.__getstate__:
+        return False
+    try:
+        copy.deepcopy(store)
+    except Exception:  # each client refuses in its own way
+        return True
+    return False
 
 
 def index_of(retriever: VectorIndexRetriever) -> VectorStoreIndex:

@@ -2,10 +2,13 @@
 
 import copy
 import pickle
+import threading
 
 import pytest
 from llama_index.core import Settings
+from llama_index.core.vector_stores.types import BasePydanticVectorStore
 from llama_index.vector_stores.qdrant import QdrantVectorStore
+from pydantic import PrivateAttr
 from qdrant_client import QdrantClient
 
 from llama_index_hybrid_rerank import (
@@ -111,3 +114,15 @@ def test_stores_outside_the_process_refuse_clearly(duplicate, tmp_path):
             duplicate(value)
     assert all(engine.retrieve("férias") for engine in engines)
     client.close()
+
+
+def test_any_store_that_holds_a_connection_refuses_clearly(duplicate):
+    class Connected(BasePydanticVectorStore):
+        stores_text: bool = True
+        _connection: object = PrivateAttr(default_factory=threading.Lock)
+        client = property(lambda self: self._connection)
+        add = delete = query = get_nodes = lambda self, *args, **kwargs: []
+
+    for store in (Connected(), HybridVectorStore(Connected(), BM25Store())):
+        with pytest.raises(NotCopyableError, match="Connected cannot be pickled"):
+            duplicate(hybrid_query_engine(index_over(store), reranker=None))

@@ -16,6 +16,7 @@ from llama_index.core.vector_stores.types import (
     VectorStoreQueryResult,
 )
 
+from llama_index_hybrid_rerank.compat.indexes import pickle_would_drop_a_part
 from llama_index_hybrid_rerank.errors import ConfigurationError, NotCopyableError, StoreError
 from llama_index_hybrid_rerank.filters.meaning import (
     compile_filters,
@@ -147,6 +148,8 @@ class VectorBackend:
 
     def check_copyable(self) -> None:
         """Refuse a pickle or a deep copy that would lose its connection."""
+        if pickle_would_drop_a_part(self.store):
+            raise lives_on_a_server(self.store)
 
     def __getstate__(self) -> dict[str, Any]:
         self.check_copyable()

@@ -67,6 +67,9 @@ class SimpleBackend(VectorBackend):
     def lock(self) -> threading.RLock:
         return self._shared.lock
 
+    def check_copyable(self) -> None:
+        """It is plain data."""
+
     def recover_fields(self, filters: MetadataFilters | None, lookup: Lookup) -> None:
         if filters is None or not _reads_overwritten_key(filters):
             return

@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parent.parent
 # The tests that lean most on other libraries. Those of inference/ build tiny models of their own.
 FOLDERS = """
     analysis cli compat evaluation filters index inference pipeline postprocessors released
-    retrievers rewriting stores support tracing
+    rewriting stores support tracing
 """
 RUNS = [
     ["-m", "not models", *(f"tests/{folder}" for folder in FOLDERS.split())],

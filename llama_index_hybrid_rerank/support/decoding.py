@@ -8,7 +8,7 @@ from llama_index_hybrid_rerank.errors import InputError
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
 _BINARY_SHARE = 0.05
 # What Unicode looks like as Windows-1252: a byte order mark, a quote or dash, an accented letter.
-_GARBLED = re.compile("^(?:ï»¿|ÿþ|þÿ)|â€|[a-z]Ã|Ã[£©§]")
+_GARBLED = re.compile("^(?:ï»¿|ÿþ|þÿ)|â€|[a-z]Ã|Ã[¡¢£§©ªµº‡ƒ‰Š]")
 # Controls (so no escape sequence), overrides of the text's direction, and broken surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 

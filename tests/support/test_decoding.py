@@ -77,6 +77,7 @@ def test_other_bytes_are_refused_and_not_garbled(data):
         "Привет\n".encode() + "café".encode("cp1252"),
         "Año\nÜber\n".encode() + "café".encode("cp1252"),
         "Ação\n".encode() + "é só café, já é pó".encode("cp1252"),
+        "AÇÃO\n".encode() + "é só café, já é pó".encode("cp1252"),
         "Só o país ".encode() + b"\xe9",
         "It\u2019s ".encode() + b"\xa0",
         "Férias já".encode()[:-1],

@@ -16,7 +16,7 @@ from llama_index_hybrid_rerank.filters.refill import refill
 from llama_index_hybrid_rerank.index.backends.base import PAGE_SIZE
 from llama_index_hybrid_rerank.index.mirror import mirror, same_content, upsert_changed
 from llama_index_hybrid_rerank.index.view import IndexView
-from llama_index_hybrid_rerank.stores.base import LexicalStore, settings_of
+from llama_index_hybrid_rerank.stores.base import LexicalStore, ScoringAttributes, settings_of
 from llama_index_hybrid_rerank.stores.settings import StoreSettings
 from llama_index_hybrid_rerank.support.concurrency import CopyableLock
 
@@ -44,7 +44,7 @@ def one_request() -> Iterator[None]:
         _scope.reset(token)
 
 
-class FollowingStore(LexicalStore):
+class FollowingStore(ScoringAttributes, LexicalStore):
     """Checks every node that it reads against the index, so none is deleted or out of date.
 
     Changed nodes are written again. Deleted ones are removed from a store that is `owned`, and
@@ -64,6 +64,8 @@ class FollowingStore(LexicalStore):
     def settings(self) -> StoreSettings:
         return settings_of(self._store)
 
+    _settings = settings
+
     @property
     def analyzer(self) -> Analyzer:  # type: ignore[override]
         return self._store.analyzer
@@ -71,14 +73,6 @@ class FollowingStore(LexicalStore):
     @property
     def metadata_keys(self) -> Sequence[str] | None:  # type: ignore[override]
         return self._store.metadata_keys
-
-    @property
-    def k1(self) -> float:
-        return self.settings.k1
-
-    @property
-    def b(self) -> float:
-        return self.settings.b
 
     @property
     def method(self) -> str:

@@ -150,6 +150,20 @@ class LexicalStore(ABC):
         return checked_count("top_k", top_k)
 
 
+class ScoringAttributes:
+    """`k1` and `b` of our own stores. Not on `LexicalStore`, whose subclasses may assign them."""
+
+    _settings: StoreSettings
+
+    @property
+    def k1(self) -> float:
+        return self._settings.k1
+
+    @property
+    def b(self) -> float:
+        return self._settings.b
+
+
 def settings_of(store: LexicalStore) -> StoreSettings:
     """A user's own class may keep something else under the name `settings`."""
     settings: object = store.settings

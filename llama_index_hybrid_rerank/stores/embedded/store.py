@@ -24,7 +24,7 @@ from llama_index_hybrid_rerank.bm25 import (
 from llama_index_hybrid_rerank.bm25.segment import Mask
 from llama_index_hybrid_rerank.errors import StoreError
 from llama_index_hybrid_rerank.filters.meaning import normalize_filters
-from llama_index_hybrid_rerank.stores.base import LexicalStore, shallow_copy
+from llama_index_hybrid_rerank.stores.base import LexicalStore, ScoringAttributes, shallow_copy
 from llama_index_hybrid_rerank.stores.embedded import node_codec
 from llama_index_hybrid_rerank.stores.embedded.backends import (
     FileBackend,
@@ -51,7 +51,7 @@ SAVED_FILE = "bm25-retriever.sqlite"
 PICKLE_VERSION = 1
 
 
-class BM25Store(LexicalStore):
+class BM25Store(ScoringAttributes, LexicalStore):
     """A BM25 index that takes inserts and deletes, and always scores as a fresh build would.
 
     Threads can share a store, and processes can share its file. Settings that are left out come
@@ -116,14 +116,6 @@ class BM25Store(LexicalStore):
     def path(self) -> Path | None:
         """The file that writes go to, or None in memory."""
         return self._path
-
-    @property
-    def k1(self) -> float:
-        return self._settings.k1
-
-    @property
-    def b(self) -> float:
-        return self._settings.b
 
     @property
     def method(self) -> str:

@@ -17,7 +17,7 @@ from llama_index_hybrid_rerank.filters.meaning import (
     filter_fields,
     normalize_filters,
 )
-from llama_index_hybrid_rerank.stores.base import LexicalStore, shallow_copy
+from llama_index_hybrid_rerank.stores.base import LexicalStore, ScoringAttributes, shallow_copy
 from llama_index_hybrid_rerank.stores.remote.facet_filters import facet_condition
 from llama_index_hybrid_rerank.stores.remote.facets import document_token
 from llama_index_hybrid_rerank.stores.remote.server import (
@@ -41,7 +41,7 @@ logger = logging.getLogger(__name__)
 _MAX_HITS_PER_REQUEST = 1000
 
 
-class RemoteStore(LexicalStore):
+class RemoteStore(ScoringAttributes, LexicalStore):
     """Settings kept with the data, and filters that run in the server and are checked again.
 
     Nothing is created before the first `add`. If the server is unreachable at first, the store
@@ -62,6 +62,8 @@ class RemoteStore(LexicalStore):
     def settings(self) -> StoreSettings:
         return (self._opened or self._reload())[1]
 
+    _settings = settings
+
     @property
     def analyzer(self) -> Analyzer:  # type: ignore[override]
         return self.settings.analyzer
@@ -69,14 +71,6 @@ class RemoteStore(LexicalStore):
     @property
     def metadata_keys(self) -> Sequence[str] | None:  # type: ignore[override]
         return self.settings.metadata_keys
-
-    @property
-    def k1(self) -> float:
-        return self.settings.k1
-
-    @property
-    def b(self) -> float:
-        return self.settings.b
 
     def add(self, nodes: Iterable[BaseNode]) -> list[str]:
         nodes = self._checked_nodes(nodes)

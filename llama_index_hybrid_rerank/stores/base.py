@@ -86,6 +86,10 @@ class LexicalStore(ABC):
         """The best nodes for a question, among those that pass the filters."""
         return self.search_terms(self.analyzer(check_query(query)), top_k=top_k, filters=filters)
 
+    def iter_ids(self) -> Iterator[str]:
+        """The ids of all nodes."""
+        return (node.node_id for node in self.iter_nodes())
+
     def node_terms(self, node: BaseNode) -> list[str]:
         """The terms under which a node is indexed."""
         return self.analyzer(searchable_text(node, self.metadata_keys))

@@ -40,6 +40,9 @@ if TYPE_CHECKING:
     from llama_index_hybrid_rerank.stores.remote.opensearch.store import (
         OpenSearchBM25Store as OpenSearchBM25Store,
     )
+    from llama_index_hybrid_rerank.stores.remote.postgres.store import (
+        PostgresBM25Store as PostgresBM25Store,
+    )
     from llama_index_hybrid_rerank.stores.remote.qdrant.store import (
         QdrantBM25Store as QdrantBM25Store,
     )
@@ -67,6 +70,7 @@ _MODULES = {
     "OpenSearchBM25Store": "stores.remote.opensearch.store",
     "ParentChildChunker": "chunking.parent_child",
     "ParentExpander": "postprocessors.parents",
+    "PostgresBM25Store": "stores.remote.postgres.store",
     "QdrantBM25Store": "stores.remote.qdrant.store",
     "Query2Doc": "rewriting.rewriters",
     "RecursiveChunker": "chunking.recursive",

@@ -3,12 +3,17 @@
 import os
 import threading
 import uuid
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
 from llama_index.core import VectorStoreIndex
 
-from llama_index_hybrid_rerank import BM25Store, OpenSearchBM25Store, QdrantBM25Store
+from llama_index_hybrid_rerank import (
+    BM25Store,
+    OpenSearchBM25Store,
+    PostgresBM25Store,
+    QdrantBM25Store,
+)
 from llama_index_hybrid_rerank.index.following import FollowingStore
 from llama_index_hybrid_rerank.index.view import IndexView
 from tests.helpers import ids
@@ -16,7 +21,7 @@ from tests.servers import server_url
 
 # One test says that no Qdrant server was given, so that a hundred skips do not hide other ones.
 QDRANT_KINDS = ["qdrant-local"] + ["qdrant-server"] * bool(os.getenv("HYBRID_RERANK_TEST_QDRANT"))
-KINDS = ["embedded", *QDRANT_KINDS, "opensearch"]
+KINDS = ["embedded", *QDRANT_KINDS, "opensearch", "postgres"]
 
 
 def fresh_name():
@@ -47,6 +52,27 @@ def opensearch_index():
     finally:
         client.indices.delete(index=name, ignore_unavailable=True)
         client.close()
+
+
+def run_sql(statement, parameters=None):
+    """The rows of a statement, run and committed on a connection of its own."""
+    import psycopg2
+
+    with closing(psycopg2.connect(server_url("postgres"))) as connection:
+        connection.autocommit = True
+        cursor = connection.cursor()
+        cursor.execute(statement, parameters)
+        return cursor.fetchall() if cursor.description else None
+
+
+@contextmanager
+def postgres_schema():
+    """The server's URL, and the name of a schema that does not exist yet."""
+    url, name = server_url("postgres"), fresh_name()
+    try:
+        yield url, name
+    finally:
+        run_sql(f"DROP SCHEMA IF EXISTS {name} CASCADE")
 
 
 class WrittenThroughIndex(FollowingStore):
@@ -96,6 +122,9 @@ def store_opener(kind, folder):
         elif kind == "opensearch":
             client, name = stack.enter_context(opensearch_index())
             make = partial(OpenSearchBM25Store, client=client, index_name=name)
+        elif kind == "postgres":
+            url, name = stack.enter_context(postgres_schema())
+            make = partial(PostgresBM25Store, url, schema_name=name)
         else:
             client, name = stack.enter_context(qdrant_collection(kind))
             make = partial(QdrantBM25Store, client=client, collection_name=name)

@@ -18,7 +18,7 @@ from llama_index_hybrid_rerank.stores.settings import StoreSettings
 from llama_index_hybrid_rerank.support.files import check_format_version
 
 SETTINGS_KEY = "hybrid_rerank"
-# Covers these settings, the facets and both servers' layouts.
+# Covers these settings, the facets and every server's layout.
 FORMAT_VERSION: Final = 1
 
 PAGE_NODES = 500
@@ -137,7 +137,7 @@ class Indexer:
 
 
 class Server(Protocol[Condition]):
-    """One collection or index. A call does all that it was asked or raises `StoreError`."""
+    """One store's place on a server. A call does all that it was asked or raises `StoreError`."""
 
     name: str  # for messages
     syntax: FacetSyntax[Condition]

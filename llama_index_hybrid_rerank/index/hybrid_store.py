@@ -26,10 +26,11 @@ from llama_index_hybrid_rerank.filters.meaning import (
     filter_fields,
     normalize_filters,
 )
+from llama_index_hybrid_rerank.index.backends import backend_for
 from llama_index_hybrid_rerank.index.backends.base import VectorBackend
 from llama_index_hybrid_rerank.index.hybrid_query import BM25_MODES, hybrid_search
 from llama_index_hybrid_rerank.index.mirror import mirror
-from llama_index_hybrid_rerank.index.view import IndexView, backend_for
+from llama_index_hybrid_rerank.index.view import IndexView
 from llama_index_hybrid_rerank.parent_records import delete_parents, delete_parents_where
 from llama_index_hybrid_rerank.stores.base import LexicalStore
 from llama_index_hybrid_rerank.stores.text import searchable_text
@@ -144,7 +145,7 @@ class HybridVectorStore(BasePydanticVectorStore):
 
     def delete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
         with self._both("delete", lambda: self._lexical.delete(ref_doc_id)):
-            self.vector_store.delete(ref_doc_id, **delete_kwargs)
+            self._backend.delete(ref_doc_id, **delete_kwargs)
             if self._docstore is not None:
                 delete_parents(self._docstore, ref_doc_id)
 
@@ -158,13 +159,13 @@ class HybridVectorStore(BasePydanticVectorStore):
         with self._writing:
             if selected := self._select(node_ids, normalize_filters(filters)):
                 with self._both("delete", lambda: self._lexical.delete_nodes(selected)):
-                    self.vector_store.delete_nodes(selected, **delete_kwargs)
+                    self._backend.delete_nodes(selected, **delete_kwargs)
                     if node_ids is None:
                         self._delete_parents(filters)
 
     def clear(self) -> None:
         with self._both("clear", self._lexical.clear):
-            self.vector_store.clear()
+            self._backend.clear()
             self._delete_parents(None)
 
     def get_nodes(

@@ -6,30 +6,12 @@ from typing import Any
 
 from llama_index.core import VectorStoreIndex
 from llama_index.core.schema import BaseNode, NodeWithScore
-from llama_index.core.vector_stores import SimpleVectorStore
-from llama_index.core.vector_stores.types import BasePydanticVectorStore, VectorStoreQuery
+from llama_index.core.vector_stores.types import VectorStoreQuery
 
-from llama_index_hybrid_rerank.compat.indexes import always_fills_docstore, is_named
-from llama_index_hybrid_rerank.compat.postgres import is_postgres_store
-from llama_index_hybrid_rerank.compat.qdrant import is_qdrant_store
+from llama_index_hybrid_rerank.compat.indexes import always_fills_docstore
 from llama_index_hybrid_rerank.errors import ConfigurationError
-from llama_index_hybrid_rerank.index.backends.base import VectorBackend, looked_up
-from llama_index_hybrid_rerank.index.backends.postgres import PostgresBackend
-from llama_index_hybrid_rerank.index.backends.qdrant import QdrantBackend
-from llama_index_hybrid_rerank.index.backends.simple import SimpleBackend
-
-
-def backend_for(store: BasePydanticVectorStore) -> VectorBackend:
-    """The back end that knows this vector store, or the one that a `HybridVectorStore` wraps."""
-    if is_named(store, "HybridVectorStore"):  # by name, since it imports this module
-        return backend_for(store.vector_store)  # type: ignore[attr-defined]
-    if isinstance(store, SimpleVectorStore):
-        return SimpleBackend(store)
-    if is_qdrant_store(store):
-        return QdrantBackend(store)
-    if is_postgres_store(store):
-        return PostgresBackend(store)
-    return VectorBackend(store)
+from llama_index_hybrid_rerank.index.backends import backend_for
+from llama_index_hybrid_rerank.index.backends.base import looked_up
 
 
 class IndexView:

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Self, TypeVar
 
-from llama_index.core.schema import BaseNode, NodeWithScore
+from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore
 from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.analysis import Analyzer
 from llama_index_hybrid_rerank.errors import InputError
+from llama_index_hybrid_rerank.filters.own_fields import same_value
 from llama_index_hybrid_rerank.stores.settings import StoreSettings
 from llama_index_hybrid_rerank.stores.text import check_node, check_query, searchable_text
 from llama_index_hybrid_rerank.support.checks import checked_count
@@ -90,6 +91,15 @@ class LexicalStore(ABC):
         """The ids of all nodes."""
         return (node.node_id for node in self.iter_nodes())
 
+    def outdated(self, nodes: Sequence[BaseNode]) -> list[BaseNode]:
+        """Those of the nodes that the store lacks, or has indexed in another version."""
+        held = {node.node_id: node for node in self.get_nodes([node.node_id for node in nodes])}
+        return [
+            node
+            for node in nodes
+            if node.node_id not in held or not same_content(node, held[node.node_id])
+        ]
+
     def node_terms(self, node: BaseNode) -> list[str]:
         """The terms under which a node is indexed."""
         return self.analyzer(searchable_text(node, self.metadata_keys))
@@ -166,6 +176,16 @@ class ScoringAttributes:
     @property
     def b(self) -> float:
         return self._settings.b
+
+
+def same_content(first: BaseNode, second: BaseNode) -> bool:
+    return (
+        first.get_content(MetadataMode.NONE) == second.get_content(MetadataMode.NONE)
+        and same_value(first.metadata, second.metadata)
+        and first.ref_doc_id == second.ref_doc_id
+        and first.excluded_embed_metadata_keys == second.excluded_embed_metadata_keys
+        and first.excluded_llm_metadata_keys == second.excluded_llm_metadata_keys
+    )
 
 
 def settings_of(store: LexicalStore) -> StoreSettings:

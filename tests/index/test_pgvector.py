@@ -13,7 +13,7 @@ from sqlalchemy import create_engine, make_url, text
 from llama_index_hybrid_rerank import BM25Store, HybridVectorStore, hybrid_query_engine
 from llama_index_hybrid_rerank.errors import NotCopyableError
 from llama_index_hybrid_rerank.filters.meaning import normalize_filters
-from llama_index_hybrid_rerank.index.view import backend_for
+from llama_index_hybrid_rerank.index.backends import backend_for
 from tests.filters.random_filters import passing_ids, random_filters, random_nodes
 from tests.helpers import HashEmbedding, ids, node, where
 from tests.servers import server_url

@@ -4,7 +4,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
-from typing import Any, cast
+from functools import partial
+from typing import Any, NamedTuple, cast
+from zlib import crc32
 
 from llama_index.core.schema import BaseNode, NodeWithScore
 from llama_index.core.vector_stores.types import (
@@ -15,6 +17,7 @@ from llama_index.core.vector_stores.types import (
     VectorStoreQuery,
     VectorStoreQueryResult,
 )
+from pydantic_core import to_json
 
 from llama_index_hybrid_rerank.compat.indexes import pickle_would_drop_a_part
 from llama_index_hybrid_rerank.errors import ConfigurationError, NotCopyableError, StoreError
@@ -37,6 +40,14 @@ OVERWRITTEN_KEYS = ("doc_id", "document_id")
 
 _PLAIN_KEY = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")
 _PLAIN_TEXT = re.compile(r"[\w .@/+-]*")
+
+
+class Listed(NamedTuple):
+    """A node that a store holds."""
+
+    node_id: str
+    stamp: int | None  # changes with the node; None if only the node itself can tell
+    read: Callable[[], BaseNode] | None  # None if it has to be fetched
 
 
 class _CautiousDialect(Dialect[Part]):
@@ -70,8 +81,16 @@ class VectorBackend:
     runs_any_filter = False  # whether `query` alone gives filters our meaning
     has_versions = False  # whether `versions` works, cheaply enough for every request
 
+    is_known = False  # whether `fetch` is known to work, and to show the store's own fields
+    survives_a_fork = False  # whether a forked child may use it without being asked to
+
     def __init__(self, store: BasePydanticVectorStore) -> None:
         self.store = store
+
+    @property
+    def name(self) -> str | None:
+        """Tells this table or collection from others, in every process. None if nothing does."""
+        return None
 
     @property
     def lock(self) -> AbstractContextManager[Any]:
@@ -81,6 +100,15 @@ class VectorBackend:
     def add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
         """Insert nodes, replacing those with the same ids."""
         return self.store.add(nodes, **kwargs)
+
+    def delete(self, ref_doc_id: str, **kwargs: Any) -> None:
+        self.store.delete(ref_doc_id, **kwargs)
+
+    def delete_nodes(self, node_ids: list[str], **kwargs: Any) -> None:
+        self.store.delete_nodes(node_ids, **kwargs)
+
+    def clear(self) -> None:
+        self.store.clear()
 
     def search(self, query: VectorStoreQuery, lookup: Lookup, **kwargs: Any) -> list[NodeWithScore]:
         """The best hits that really pass `query.filters`. Asks for more until it has enough."""
@@ -116,9 +144,20 @@ class VectorBackend:
     def recover_fields(self, filters: MetadataFilters | None, lookup: Lookup) -> None:
         """Before a query, read from the nodes what `filters` needs and the store has lost."""
 
-    def fetch(self, node_ids: Sequence[str]) -> list[BaseNode]:
-        """The stored nodes among these ids. NotImplementedError if the store cannot say."""
-        return self.store.get_nodes(list(node_ids)) if node_ids else []
+    def fetch(
+        self, node_ids: Sequence[str], filters: MetadataFilters | None = None
+    ) -> list[BaseNode]:
+        """The stored nodes among these ids. NotImplementedError if the store cannot say.
+
+        A store that does not show its own fields applies what it can of `filters` to them.
+        """
+        pushed = self._pushed_down(filters)
+        if not node_ids or pushed is False:
+            return []
+        if pushed is not True:
+            with suppress(NotImplementedError, ValueError):  # as in `query`
+                return self.store.get_nodes(list(node_ids), pushed)
+        return self.store.get_nodes(list(node_ids))
 
     def iter_nodes(self, filters: MetadataFilters | None = None) -> Iterator[BaseNode]:
         """Every node that may pass the filters. NotImplementedError if the store cannot say."""
@@ -137,6 +176,10 @@ class VectorBackend:
                 f"{type(self.store).__name__} cannot list its nodes, so BM25 cannot be built from "
                 "it. Add the nodes to a BM25Store, and wrap both stores in a HybridVectorStore."
             ) from error
+
+    def listing(self) -> Iterator[Listed]:
+        """Every node of a store that keeps text, as cheaply as a change can be told."""
+        return listed(self.all_nodes(lambda _: {}))
 
     def matching_ids(self, filters: MetadataFilters, lookup: Lookup) -> list[str]:
         passes = compile_filters(filters)
@@ -200,6 +243,22 @@ class VectorBackend:
             if node is not None
         ]
         return hits + [None] * (len(result.ids or nodes) - len(hits))
+
+
+def listed(nodes: Iterable[BaseNode]) -> Iterator[Listed]:
+    return (Listed(node.node_id, None, partial(_same, node)) for node in nodes)
+
+
+def _same(node: BaseNode) -> BaseNode:
+    return node
+
+
+def stamp_of(*stored: object) -> int:
+    """Equal in every process. Stamps are compared only with those of the same node."""
+    try:
+        return crc32(to_json(stored, serialize_unknown=True))
+    except ValueError:  # half a surrogate pair, or bytes that are not text
+        return crc32(ascii(stored).encode())
 
 
 def looked_up(vector_ids: Sequence[str], lookup: Lookup) -> Iterator[BaseNode]:

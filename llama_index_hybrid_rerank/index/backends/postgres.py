@@ -56,7 +56,9 @@ class PostgresBackend(VectorBackend):
             return self._query(query, kwargs, exact=True)
         return result
 
-    def fetch(self, node_ids: Sequence[str]) -> list[BaseNode]:
+    def fetch(
+        self, node_ids: Sequence[str], filters: MetadataFilters | None = None
+    ) -> list[BaseNode]:
         return list(self._nodes(table_of(self.store).node_id.in_(node_ids))) if node_ids else []
 
     def iter_nodes(self, filters: MetadataFilters | None = None) -> Iterator[BaseNode]:

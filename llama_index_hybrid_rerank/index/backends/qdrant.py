@@ -80,7 +80,9 @@ class QdrantBackend(VectorBackend):
                 raise
             return VectorStoreQueryResult(nodes=[], ids=[], similarities=[])
 
-    def fetch(self, node_ids: Sequence[str]) -> list[BaseNode]:
+    def fetch(
+        self, node_ids: Sequence[str], filters: MetadataFilters | None = None
+    ) -> list[BaseNode]:
         point_ids = [point_id for point_id in map(_point_id, node_ids) if point_id is not None]
         try:
             with self.lock:

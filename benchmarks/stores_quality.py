@@ -1,6 +1,6 @@
-"""nDCG@10 of the Qdrant and OpenSearch stores beside the embedded one.
+"""nDCG@10 of the stores on servers beside the embedded one.
 
-    python -m benchmarks.stores_quality FOLDER... [--opensearch URL] [--qdrant URL]
+    python -m benchmarks.stores_quality FOLDER... [--opensearch URL] [--qdrant URL] [--postgres URL]
 
 Qdrant runs in local mode unless a URL is given. Nodes arrive in batches, as in an ingestion job,
 so that Qdrant's stored average length has the chance to be off.
@@ -17,7 +17,13 @@ from opensearchpy import OpenSearch
 from qdrant_client import QdrantClient
 
 from benchmarks.collection import load_collection
-from llama_index_hybrid_rerank import BM25Store, OpenSearchBM25Store, QdrantBM25Store
+from benchmarks.postgres_bm25 import drop_schema
+from llama_index_hybrid_rerank import (
+    BM25Store,
+    OpenSearchBM25Store,
+    PostgresBM25Store,
+    QdrantBM25Store,
+)
 from llama_index_hybrid_rerank.stores.base import LexicalStore
 
 BATCH = 200
@@ -30,6 +36,10 @@ def stores(arguments: argparse.Namespace, language: str) -> Iterator[tuple[str, 
         qdrant = QdrantClient(arguments.qdrant)
         cleanup.callback(qdrant.delete_collection, name)
         yield "Qdrant", QdrantBM25Store(client=qdrant, collection_name=name, language=language)
+        if arguments.postgres:
+            cleanup.callback(drop_schema, arguments.postgres, name)
+            store = PostgresBM25Store(arguments.postgres, schema_name=name, language=language)
+            yield "PostgreSQL", cleanup.enter_context(store)
         if arguments.opensearch:
             client = OpenSearch(arguments.opensearch, timeout=600)
             cleanup.callback(client.indices.delete, index=name, ignore_unavailable=True)
@@ -48,6 +58,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+")
     parser.add_argument("--opensearch")
+    parser.add_argument("--postgres")
     parser.add_argument("--qdrant", default=":memory:")
     arguments = parser.parse_args()
     print("| Collection | Store | nDCG@10 | Top 10 shared with embedded |\n|---|---|---|---|")

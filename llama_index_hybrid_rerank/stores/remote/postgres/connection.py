@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import URL, Connection, Engine, create_engine, exc, make_url
 
-from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError
+from llama_index_hybrid_rerank.errors import ConfigurationError, MissingExtraError, StoreError
 from llama_index_hybrid_rerank.stores.remote.server import ServerUnavailableError
 
 T = TypeVar("T")
@@ -130,12 +130,17 @@ def _engine_for(given: object) -> Engine:
     url = _parsed(given)
     if url.drivername not in ("postgresql", "postgres"):
         _check_driver(url.drivername)
-    return create_engine(
-        url.set(drivername=_DRIVER, query={**_CONNECTION_DEFAULTS, **url.query}),
-        pool_size=_MAX_CONNECTIONS_KEPT,
-        max_overflow=_MAX_CONNECTIONS - _MAX_CONNECTIONS_KEPT,
-        use_native_hstore=False,
-    )
+    try:
+        return create_engine(
+            url.set(drivername=_DRIVER, query={**_CONNECTION_DEFAULTS, **url.query}),
+            pool_size=_MAX_CONNECTIONS_KEPT,
+            max_overflow=_MAX_CONNECTIONS - _MAX_CONNECTIONS_KEPT,
+            use_native_hstore=False,
+        )
+    except ImportError as error:  # SQLAlchemy comes with LlamaIndex, and its driver does not
+        raise MissingExtraError(
+            f'{error}. Install it with: pip install "llama-index-hybrid-rerank[postgres]"'
+        ) from error
 
 
 def _parsed(given: str | URL) -> URL:

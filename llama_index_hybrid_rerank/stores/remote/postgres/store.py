@@ -46,7 +46,6 @@ class PostgresBM25Store(RemoteStore):
         metadata_keys: Sequence[str] | None = None,
     ) -> None:
         require("sqlalchemy", extra="postgres")
-        require("psycopg2", extra="postgres")
         from llama_index_hybrid_rerank.stores.remote.postgres.tables import PostgresTables
 
         tables = Tables.named(schema_name, table_name)

@@ -15,6 +15,7 @@ from llama_index_hybrid_rerank import (
     BM25Retriever,
     HybridFusionRetriever,
     OpenSearchBM25Store,
+    PostgresBM25Store,
     QdrantBM25Store,
     trace,
 )
@@ -31,6 +32,11 @@ def qdrant(port, timeout=1):
 def opensearch(port, timeout=0.2):
     client = OpenSearch(f"http://127.0.0.1:{port}", timeout=timeout)
     return OpenSearchBM25Store(client=client, index_name="docs")
+
+
+def postgres(port, timeout=2):
+    url = f"postgresql://app:s3cret@127.0.0.1:{port}/rag?connect_timeout={timeout}"
+    return PostgresBM25Store(url, table_name="docs")
 
 
 @pytest.fixture
@@ -67,12 +73,13 @@ def fused(store, **options):
     return HybridFusionRetriever([BM25Retriever.from_defaults(store=store), dense], **options)
 
 
-@pytest.mark.parametrize("connect", [qdrant, opensearch])
+@pytest.mark.parametrize("connect", [qdrant, opensearch, postgres])
 async def test_a_server_that_is_down_fails_with_the_cause_or_degrades(server, connect, caplog):
     store = connect(server.getsockname()[1])
     assert "will be checked on first use" in caplog.text
+    name = "'public.bm25_store_docs'" if connect is postgres else "'docs'"
     for use in (store.count, store.clear, lambda: store.add([node("a", "pump")])):
-        with pytest.raises(StoreError, match=r"'docs' did not answer.*refused") as caught:
+        with pytest.raises(StoreError, match=rf"{name} did not answer.*refused") as caught:
             use()
         assert caught.value.__cause__ is not None
     with pytest.raises(StoreError, match="refused"):
@@ -90,7 +97,14 @@ def test_a_server_that_hangs_fails_at_the_client_s_timeout(server, connect):
         store.search("pump", top_k=1)
 
 
-@pytest.mark.parametrize("connect", [qdrant, opensearch])
+def test_a_postgres_that_hangs_is_given_up_unasked_and_no_password_shows(server, caplog):
+    server.listen()
+    store = PostgresBM25Store(f"postgresql://app:s3cret@127.0.0.1:{server.getsockname()[1]}/rag")
+    assert "timeout expired" in caplog.text
+    assert "s3cret" not in caplog.text + repr(store) + repr(vars(store))
+
+
+@pytest.mark.parametrize("connect", [qdrant, opensearch, postgres])
 def test_the_retriever_s_timeout_cuts_a_longer_one_short(server, connect):
     store = connect(server.getsockname()[1], timeout=600)
     strict, lenient = fused(store, timeout=1), fused(store, timeout=1, on_error="degrade")

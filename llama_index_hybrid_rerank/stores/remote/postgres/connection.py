@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import URL, Connection, Engine, create_engine, exc, make_url
 
@@ -31,12 +31,18 @@ _PLANS = """
     SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off;
     SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL work_mem = '32MB';
 """
-_READING = f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; {_PLANS}"
+
+
+class _Mode(NamedTuple):
+    isolation: str
+    opening: str
+
+
+_READING = _Mode("REPEATABLE READ", _PLANS)
 # Once a writer has the lock it must see what the last one did, and if it freezes it must lose it.
-_WRITING = f"""
-    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-    SET LOCAL idle_in_transaction_session_timeout = '2min'; {_PLANS}
-"""
+_WRITING = _Mode(
+    "READ COMMITTED", f"SET LOCAL idle_in_transaction_session_timeout = '2min'; {_PLANS}"
+)
 
 
 class Transaction:
@@ -72,15 +78,15 @@ class Database:
         if self._owned:
             self._own_process_engine().dispose()
 
-    def _run(self, work: Callable[[Transaction], T], opening: str) -> T:
+    def _run(self, work: Callable[[Transaction], T], mode: _Mode) -> T:
         try:
             try:
-                with self._transaction(opening) as transaction:
+                with self._transaction(mode) as transaction:
                     return work(transaction)
             except exc.DBAPIError as error:
                 if not error.connection_invalidated:
                     raise
-            with self._transaction(opening) as transaction:  # the pool has dropped its old ones
+            with self._transaction(mode) as transaction:  # the pool has dropped its old ones
                 return work(transaction)
         except exc.DBAPIError as error:
             # Not from SQLAlchemy's error, which quotes the statement's values.
@@ -89,16 +95,18 @@ class Database:
             raise ServerUnavailableError(f"{self._name} did not answer: {error}") from error
 
     @contextmanager
-    def _transaction(self, opening: str) -> Iterator[Transaction]:
+    def _transaction(self, mode: _Mode) -> Iterator[Transaction]:
         with self._own_process_engine().connect() as connection:
+            # On the driver, this only changes its BEGIN. SQLAlchemy's way to undo it sends a SET.
             driver: Any = connection.connection.dbapi_connection
-            autocommit, driver.autocommit = driver.autocommit, False
+            autocommit, isolation = driver.autocommit, driver.isolation_level
+            driver.autocommit, driver.isolation_level = False, mode.isolation
             try:
                 with connection.begin():
-                    yield Transaction(connection, opening)
+                    yield Transaction(connection, mode.opening)
             finally:
                 if not driver.closed:
-                    driver.autocommit = autocommit
+                    driver.isolation_level, driver.autocommit = isolation, autocommit
 
     def _own_process_engine(self) -> Engine:
         if self._process != os.getpid():

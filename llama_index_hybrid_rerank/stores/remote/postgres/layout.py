@@ -11,13 +11,13 @@ import json
 import re
 from base64 import b64encode
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, Self
 
 from llama_index_hybrid_rerank.compat.node_layout import CONTENT_KEY, TYPE_KEY
-from llama_index_hybrid_rerank.errors import ConfigurationError
+from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError
 from llama_index_hybrid_rerank.stores.remote.facets import Facets, digest
 from llama_index_hybrid_rerank.stores.remote.server import SETTINGS_KEY, ServerEntry, ServerHit
 
@@ -109,6 +109,16 @@ def definition(tables: Tables) -> str:
             PRIMARY KEY (term, last)
         ) WITH (fillfactor = 70, toast_tuple_target = 4080)
     """
+
+
+def only_row(rows: Sequence[Any], tables: Tables) -> Any:
+    """The row that a query on the `store` table gave."""
+    if not rows:
+        raise StoreError(
+            f"PostgreSQL table {tables.store} has lost its row of settings. Drop the store's "
+            f"tables ({', '.join(tables.names)}) and add the nodes again."
+        )
+    return rows[0]
 
 
 def postings_of(block: str) -> str:

@@ -20,6 +20,7 @@ from llama_index_hybrid_rerank.stores.remote.postgres.layout import (
     Tables,
     array,
     hit_of,
+    only_row,
     term_id,
 )
 from llama_index_hybrid_rerank.stores.remote.postgres.syntax import Cover, Where
@@ -77,9 +78,10 @@ class Search:
         for term, count in question.items():
             counts[term_id(term)] += count
         ids = list({*counts, *chain(*covers)})
-        [(self._nodes, total_length, found)] = self._run(
+        rows = self._run(
             f"SELECT nodes, total_length, {list_sizes(tables)} FROM {tables.store}", ids=array(ids)
         )
+        self._nodes, total_length, found = only_row(rows, tables)
         sizes = dict(zip(ids, found, strict=True))
         terms = [
             Term(term, size, count * scoring.weight(size, self._nodes, float))

@@ -8,7 +8,7 @@ from typing import Any
 from llama_index.core.utils import iter_batch
 
 from llama_index_hybrid_rerank.bm25 import Scoring
-from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError
+from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.stores.remote.facet_filters import FacetSyntax
 from llama_index_hybrid_rerank.stores.remote.postgres.connection import Database, Transaction
 from llama_index_hybrid_rerank.stores.remote.postgres.layout import (
@@ -18,6 +18,7 @@ from llama_index_hybrid_rerank.stores.remote.postgres.layout import (
     definition,
     hit_of,
     id_digest,
+    only_row,
     row_of,
 )
 from llama_index_hybrid_rerank.stores.remote.postgres.search import Search, members
@@ -90,7 +91,8 @@ class PostgresTables:
         self._change(lambda writer: writer.set_settings(_as_ascii(indexer.settings)))
 
     def count(self) -> int:
-        return int(self._read(f"SELECT nodes FROM {self._tables.store}")[0].nodes)
+        rows = self._read(f"SELECT nodes FROM {self._tables.store}")
+        return int(only_row(rows, self._tables).nodes)
 
     def fetch(self, node_ids: Sequence[str]) -> list[ServerHit]:
         return self._records("id_digest = ANY(%(among)s::uuid[])", array(map(id_digest, node_ids)))
@@ -143,12 +145,7 @@ class PostgresTables:
                 "a PostgresBM25Store. Choose another table_name."
             )
         rows = transaction.run(f"SELECT {SETTINGS_KEY} FROM {tables.store}")
-        if not rows:
-            raise StoreError(
-                f"{self.name} has lost its row of settings. Drop the store's tables "
-                f"({', '.join(tables.names)}) and add the nodes again."
-            )
-        return str(rows[0][0])
+        return str(only_row(rows, tables)[0])
 
     def _keys_passing(self, condition: Where) -> list[int]:
         test, values = condition.bound()

@@ -12,6 +12,7 @@ from llama_index_hybrid_rerank.stores.remote.postgres.layout import (
     OPEN_BLOCK,
     Tables,
     array,
+    only_row,
     postings_of,
 )
 from llama_index_hybrid_rerank.stores.remote.server import SETTINGS_KEY, Key
@@ -31,7 +32,8 @@ class Writer:
     def __init__(self, transaction: Transaction, tables: Tables) -> None:
         self._run = transaction.run
         self._tables = tables
-        [(self._next_number,)] = self._run(f"SELECT next_number FROM {tables.store} FOR UPDATE")
+        rows = self._run(f"SELECT next_number FROM {tables.store} FOR UPDATE")
+        self._next_number: int = only_row(rows, tables).next_number
 
     def put(self, batches: Sequence[Sequence[Row]]) -> None:
         """Insert or replace nodes with distinct ids. One that is stored as given is left alone."""

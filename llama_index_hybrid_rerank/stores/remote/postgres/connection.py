@@ -97,8 +97,9 @@ class Database:
     @contextmanager
     def _transaction(self, mode: _Mode) -> Iterator[Transaction]:
         with self._own_process_engine().connect() as connection:
-            # On the driver, this only changes its BEGIN. SQLAlchemy's way to undo it sends a SET.
             driver: Any = connection.connection.dbapi_connection
+            driver.commit()  # an engine's hook on connecting may have left a transaction open
+            # On the driver, this only changes its BEGIN. SQLAlchemy's way to undo it sends a SET.
             autocommit, isolation = driver.autocommit, driver.isolation_level
             driver.autocommit, driver.isolation_level = False, mode.isolation
             try:

@@ -2,7 +2,7 @@
 
 - `store` has one row: the settings and the totals. Writers take turns by locking it.
 - `nodes` has each node's record, under a `key` that it keeps when it is replaced.
-- `terms` has each node's terms and facets, under a `number` that is new at every write.
+- `terms` has each node's sorted terms and its facets, under a `number` that is new at every write.
 - `lists` has, for each term and each facet token, the numbers of its nodes, in ascending blocks.
   A block holds the numbers up to its `last`, and new numbers join the open block at the end.
 """
@@ -163,7 +163,7 @@ def array(values: Iterable[float | str]) -> str:
 
 def row_of(entry: ServerEntry) -> dict[str, Any]:
     """A node's columns in `nodes` and `terms` as JSON, less its key and number."""
-    counts = Counter(map(term_id, entry.terms))
+    counts = Counter(sorted(map(term_id, entry.terms)))
     row = {
         "id_digest": id_digest(entry.node_id),
         "id": _base64(entry.node_id),

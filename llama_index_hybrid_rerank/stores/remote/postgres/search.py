@@ -8,6 +8,8 @@
 The lists' exact sizes decide, so the choice needs none of PostgreSQL's statistics.
 """
 
+import math
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -28,13 +30,15 @@ from llama_index_hybrid_rerank.stores.remote.server import ServerHit
 
 # Costs, in units of one posting summed.
 STATEMENT_COST = 3000
-NODE_COST = 15  # fetching a node's terms
-COMPARISON_COST = 0.02  # looking for one term, for each term of the node
-MEMBER_COST = 0.5  # putting a node into the set that a filter allows
+NODE_COST = 7.0  # fetching a node's terms
+TERM_COST = 0.4  # looking for a term in them
+MEMBER_COST = 0.45  # putting a node into the set that a filter allows, or looking for it there
 
-_TRIAL_SHARE = 0.05  # of the postings, summed for a first idea of the top scores
+_TRIAL_SHARE = 0.03  # of the postings
+_TRIAL_PAYS = 4  # if the search would otherwise cost this many times the trial
 _TRIAL_DEPTH = 3  # times the limit
 _SKIPPED_SHARE = 0.5  # of the lowest top score: with more, too many nodes need a look-up
+_WORTH_SKIPPING = 0.3  # of the postings
 _ROUNDING = 1e-9
 _NEGLIGIBLE = 1e-100  # PostgreSQL raises where a product underflows
 
@@ -81,7 +85,8 @@ class Search:
         rows = self._run(
             f"SELECT nodes, total_length, {list_sizes(tables)} FROM {tables.store}", ids=array(ids)
         )
-        self._nodes, total_length, found = only_row(rows, tables)
+        nodes, total_length, found = only_row(rows, tables)
+        self._nodes: int = nodes
         sizes = dict(zip(ids, found, strict=True))
         terms = [
             Term(term, size, count * scoring.weight(size, self._nodes, float))
@@ -95,9 +100,9 @@ class Search:
             ((sum(sizes[token] for token in cover), cover) for cover in covers),
             default=(self._nodes, ()),
         )
-        self._mean_length = total_length / self._nodes if total_length else 1.0
+        mean_length = total_length / self._nodes if total_length else 1.0
         k1, b = min(scoring.k1, MAX_EFFECTIVE_K1), scoring.b
-        base, slope = k1 * (1 - b), k1 * b / self._mean_length
+        base, slope = k1 * (1 - b), k1 * b / mean_length
         self._values = operands | {
             "cover": array(self._cover),
             "limit": limit,
@@ -109,32 +114,30 @@ class Search:
         terms = self._terms
         if not terms or not self._allowed:
             return []
-        postings = _postings(terms)
-        by_node = self._allowed * self._look_up_cost(terms) if self._cover else float("inf")
-        if by_node < min(postings, 3 * STATEMENT_COST):
+        by_node = self._allowed * _look_up_cost(terms) if self._cover else math.inf
+        split, floor, tried = len(terms), 0.0, self._trial_terms()
+        trial = STATEMENT_COST + self._summing_cost(terms[:tried])
+        if _TRIAL_PAYS * trial < min(by_node, self._summing_cost(terms)):
+            split, floor = self._worth_summing(tried)
+        if by_node < self._summing_cost(terms[:split]):
             return self._by_node()
-        split, floor = len(terms), 0.0
-        if postings > 3 * STATEMENT_COST and len(terms) > 1:
-            split, floor = self._worth_summing()
-        if by_node < _postings(terms[:split]):
-            return self._by_node()
-        if split < len(terms):
-            affordable = self._limit + _postings(terms[split:]) / self._look_up_cost(terms[split:])
-            rows = self._by_list(split, int(affordable), floor)
-            if rows[0].candidates < int(affordable):
+        if rest := terms[split:]:
+            depth = self._limit + int(self._summing_cost(rest) / _look_up_cost(rest))
+            rows = self._by_list(split, depth, floor)
+            if rows[0].candidates < depth:  # or some were left out
                 return _hits(rows)
         return _hits(self._by_list(len(terms), self._limit))
 
-    def _worth_summing(self) -> tuple[int, float]:
+    def _trial_terms(self) -> int:
+        """How many terms give a first idea of the top scores: few postings, but a full top."""
+        totals = list(accumulate(term.size for term in self._terms))
+        budget = max(_TRIAL_SHARE * totals[-1], STATEMENT_COST / 2)
+        enough = _TRIAL_DEPTH * self._limit / self._share_allowed
+        return max(bisect_right(totals, budget), 1 + bisect_left(totals, enough))
+
+    def _worth_summing(self, tried: int) -> tuple[int, float]:
         """How many terms to sum, and the least that a node of the top scores on those alone."""
         terms = self._terms
-        budget = max(_TRIAL_SHARE * _postings(terms), STATEMENT_COST / 2)
-        tried = max(1, sum(total <= budget for total in accumulate(t.size for t in terms)))
-        # A trial needs enough nodes that pass to fill the top.
-        enough = _TRIAL_DEPTH * self._limit * self._nodes / self._allowed
-        tried = max(tried, 1 + sum(total < enough for total in accumulate(t.size for t in terms)))
-        if 3 * _postings(terms[:tried]) > _postings(terms):
-            return len(terms), 0.0
         rows = self._by_list(tried, _TRIAL_DEPTH * self._limit)
         if len(rows) < self._limit:
             return len(terms), 0.0
@@ -143,18 +146,21 @@ class Search:
         while split > 1 and skipped + terms[split - 1].weight < _SKIPPED_SHARE * lowest:
             split -= 1
             skipped += terms[split].weight
+        if _postings(terms[split:]) < _WORTH_SKIPPING * _postings(terms):
+            return len(terms), 0.0
         return split, lowest - skipped
 
     def _by_list(self, split: int, depth: int, floor: float = 0.0) -> list[Any]:
         """The best of the `depth` nodes that pass and score most on the first `split` terms."""
         tables, summed = self._tables, self._terms[:split]
         # Checking the best nodes one by one is cheaper, unless few of them pass.
-        checks = min(_postings(summed), depth * self._nodes / self._allowed)
+        checks = min(_postings(summed), depth / self._share_allowed)
         narrowed = self._cover and self._allowed * MEMBER_COST < checks * NODE_COST
         # `IS TRUE` keeps the set a hashed test on each posting, where a join might be reordered.
         allowed = f"WHERE (number IN ({members(tables)})) IS TRUE" if narrowed else ""
+        score = f"weight * {_saturation('count', 'length')}"
         sums = f"""
-            SELECT number, sum(weight * {_saturation("count", "length")}) AS score
+            SELECT number, {f"sum({score})" if split > 1 else score} AS score
             FROM (
                 SELECT weight, unnest(numbers) AS number, unnest(counts) AS count,
                     unnest(lengths) AS length
@@ -162,10 +168,10 @@ class Search:
                     LATERAL (SELECT * FROM {tables.lists} WHERE term = asked.id OFFSET 0) AS block
             ) AS postings
             {allowed}
-            GROUP BY number
+            {"GROUP BY number" if split > 1 else ""}
         """
         ranked = f"""
-            SELECT * FROM ({sums}) AS sums WHERE score >= %(floor)s::float8
+            SELECT * FROM ({sums}) AS sums {"WHERE score >= %(floor)s::float8" if floor else ""}
             ORDER BY score DESC, number
         """
         if self._condition:
@@ -196,24 +202,24 @@ class Search:
         self, candidates: str, rest: Sequence[Term], condition: str = "", **values: Any
     ) -> list[Any]:
         """The best candidates with their records, once the rest of the terms are added."""
-        # Joining an array to an empty one unpacks it once, and not again for each term.
+        position = "width_bucket(id, node.terms)"  # a binary search
         looked_up = f"""
             coalesce((
-                SELECT sum(weight * {_saturation("count", "node.length")})
-                FROM (
-                    SELECT weight, node.counts[array_position(node.terms, id)] AS count
-                    FROM unnest(%(rest)s::bigint[], %(rest_weights)s::float8[]) AS asked(id, weight)
-                    OFFSET 0
-                ) AS held
+                SELECT sum(weight * {_saturation(f"node.counts[{position}]", "node.length")})
+                FROM unnest(%(rest)s::bigint[], %(rest_weights)s::float8[]) AS asked(id, weight)
+                WHERE node.terms[{position}] = id
             ), 0)
         """
+        # Joining an array to an empty one unpacks it once, and not again for each term.
         return self._run(
             f"""
             SELECT best.key, record.type, record.content, best.score, best.candidates
             FROM (
                 SELECT node.key, candidate.score + {looked_up if rest else 0} AS score,
-                    count(*) OVER () AS candidates
-                FROM ({candidates}) AS candidate, LATERAL (
+                    candidate.candidates
+                FROM (
+                    SELECT *, count(*) OVER () AS candidates FROM ({candidates}) AS candidates
+                ) AS candidate, LATERAL (
                     SELECT key, length, terms || '{{}}' AS terms, counts || '{{}}' AS counts
                     FROM {self._tables.terms} AS node
                     WHERE node.number = candidate.number AND {condition or "true"}
@@ -232,8 +238,16 @@ class Search:
             **values,
         )
 
-    def _look_up_cost(self, terms: Sequence[Term]) -> float:
-        return NODE_COST + len(terms) * (1 + COMPARISON_COST * self._mean_length)
+    @property
+    def _share_allowed(self) -> float:
+        return min(1.0, self._allowed / self._nodes)
+
+    def _summing_cost(self, terms: Sequence[Term]) -> float:
+        return _postings(terms) * min(1.0, MEMBER_COST + self._share_allowed)
+
+
+def _look_up_cost(terms: Sequence[Term]) -> float:
+    return NODE_COST + len(terms) * TERM_COST
 
 
 def _saturation(count: str, length: str) -> str:

@@ -59,10 +59,10 @@ def test_a_wrong_database_is_an_error_at_once_and_no_outage(url, schema):
 
 
 def test_a_missing_driver_names_the_extra(url, monkeypatch):
-    monkeypatch.setitem(sys.modules, "psycopg2", None)
-    with pytest.raises(MissingExtraError, match=r"psycopg2.*\[postgres\]"):
-        PostgresBM25Store(url)
-    monkeypatch.undo()
+    with monkeypatch.context() as bare:
+        bare.setitem(sys.modules, "psycopg2", None)
+        with pytest.raises(MissingExtraError, match=r"psycopg2.*\[postgres\]"):
+            PostgresBM25Store(url)
 
 
 @pytest.mark.parametrize("option", ["table_name", "schema_name"])
@@ -121,6 +121,19 @@ def test_close_ends_only_the_store_s_own_connections(open_store, new_engine, sch
             break
         time.sleep(0.01)
     assert backends(schema) == callers
+
+
+@pytest.mark.parametrize("moment", ["connect", "checkout", "begin"])
+def test_an_engine_s_hooks_may_run_queries(open_store, new_engine, moment):
+    def hook(connection, *_):
+        driver = connection.connection if moment == "begin" else connection
+        driver.cursor().execute("SELECT set_config('search_path', 'elsewhere', false)")
+
+    engine = new_engine()
+    event.listen(engine, moment, hook)
+    store = open_store(engine)
+    store.add([node("a", "pump")])
+    assert ids(store.search("pump", top_k=1)) == ["a"]
 
 
 def test_ids_are_listed_in_pages_without_the_nodes(open_store, new_engine, monkeypatch):

@@ -1,36 +1,45 @@
 """The requests that a store sends to Qdrant, for a collection of its own or a shared one."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from llama_index.core.schema import BaseNode
+from llama_index.core.utils import iter_batch
 from qdrant_client import QdrantClient, models
 
+from llama_index_hybrid_rerank.compat.node_layout import CONTENT_KEY
 from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError
 from llama_index_hybrid_rerank.stores.remote.facet_filters import FacetSyntax
-from llama_index_hybrid_rerank.stores.remote.qdrant.connection import RECORD_KEYS, Connection
+from llama_index_hybrid_rerank.stores.remote.qdrant.connection import Connection
+from llama_index_hybrid_rerank.stores.remote.qdrant.creation import (
+    create_store,
+    ensure_payload_indexes,
+)
 from llama_index_hybrid_rerank.stores.remote.qdrant.layout import (
-    PAYLOAD_INDEXES,
     PAYLOAD_KEY,
+    TOKENS_PATH,
     VECTOR_NAME,
     payload,
     point_id,
     query_vector,
+    spelled_node_id,
 )
 from llama_index_hybrid_rerank.stores.remote.qdrant.syntax import (
     INDEXED,
     SYNTAX,
     among,
+    apart_from,
     every,
     unchanged,
 )
 from llama_index_hybrid_rerank.stores.remote.qdrant.weights import Weights, vector_of
 from llama_index_hybrid_rerank.stores.remote.server import (
+    PAGE_NODES,
     SETTINGS_KEY,
     Indexer,
     Key,
     ServerEntry,
     ServerHit,
-    ServerUnavailableError,
     StoredSettings,
     in_requests,
 )
@@ -55,10 +64,10 @@ class QdrantCollection:
         return description.settings
 
     def create(self, settings: StoredSettings) -> None:
-        _create_store(self.connection, settings)
+        create_store(self.connection, settings)
 
     def write(self, entries: Sequence[ServerEntry], indexer: Indexer) -> None:
-        _ensure_payload_indexes(self.connection)
+        ensure_payload_indexes(self.connection)
         shared = self.connection.description.shared
         if shared:
             self._require_points(entries)
@@ -80,6 +89,7 @@ class QdrantCollection:
         self._weights.settle(indexer)
 
     def remove(self, pages: Iterator[list[Key]], indexer: Indexer) -> None:
+        ensure_payload_indexes(self.connection)
         removed = 0
         for keys in pages:
             self._remove(among(keys))
@@ -88,6 +98,7 @@ class QdrantCollection:
         self._weights.settle(indexer, removed=max(removed, 1))
 
     def clear(self) -> None:
+        ensure_payload_indexes(self.connection)
         self._remove(INDEXED)
         self._weights = Weights(self.connection)
 
@@ -105,15 +116,40 @@ class QdrantCollection:
 
     def fetch(self, node_ids: Sequence[str]) -> list[ServerHit]:
         keys = list(dict.fromkeys(map(self._key, node_ids)))
-        points = self.connection.read(
-            "retrieve", ids=keys, with_payload=[*RECORD_KEYS, PAYLOAD_KEY]
-        )
-        return [
-            ServerHit(point.id, point.payload) for point in points if PAYLOAD_KEY in point.payload
-        ]
+        points = self.connection.retrieve(keys, self.connection.node_payload(marks=True))
+        return [point for point in points if PAYLOAD_KEY in point.record]
 
     def scan(self, condition: models.Filter | None) -> Iterator[list[ServerHit]]:
-        return self.connection.pages(every(INDEXED, condition))
+        for page in self.connection.pages(
+            every(INDEXED, condition), self.connection.node_payload()
+        ):
+            yield [*page]
+
+    def node_ids(self) -> Iterator[str]:
+        if self.connection.description.shared:  # a point's id has lost the node's spelling of it
+            for page in self.connection.pages(INDEXED, [CONTENT_KEY]):
+                yield from (point.node_id for point in page)
+            return
+        for page in self.connection.pages(INDEXED, False):
+            spelled = {point.key: spelled_node_id(point.key) for point in page}
+            yield from filter(None, spelled.values())
+            if hashed := [key for key, node_id in spelled.items() if node_id is None]:
+                yield from (p.node_id for p in self.connection.retrieve(hashed, [CONTENT_KEY]))
+
+    def outdated(self, nodes: Sequence[BaseNode]) -> list[BaseNode]:
+        """In a shared collection, where the stored node can change without our index of it."""
+        found: list[tuple[BaseNode, bool]] = []
+        for batch in iter_batch(nodes, PAGE_NODES):
+            keys = [self._key(node.node_id) for node in batch]
+            points = {point.key: point for point in self.connection.retrieve(keys, [TOKENS_PATH])}
+            found += [
+                (node, points[key].indexes(node))
+                for node, key in zip(batch, keys, strict=True)
+                if key in points
+            ]
+        # A point deleted since its node was listed needs no indexing, and would fail the `add`.
+        # With none found these are more likely another collection's nodes, and that must be loud.
+        return [node for node, is_current in found if not is_current] if found else list(nodes)
 
     def best(
         self,
@@ -122,11 +158,14 @@ class QdrantCollection:
         limit: int,
         skip: Sequence[Key],
     ) -> list[ServerHit]:
-        if skip:
-            condition = every(condition, SYNTAX.none_of([among(skip)]))
-        return self.connection.query(
+        # Another program may take our payload off a shared point and leave our vector on it.
+        held = INDEXED if self.connection.description.shared else None
+        if held or skip:
+            condition = every(held, condition, apart_from(skip))
+        points = self.connection.query(
             query=query_vector(terms), using=VECTOR_NAME, query_filter=condition, limit=limit
         )
+        return [*points]
 
     def _key(self, node_id: str) -> Key:
         return point_id(node_id, shared=self.connection.description.shared)
@@ -135,7 +174,7 @@ class QdrantCollection:
         missing: list[str] = []
         for batch in in_requests(entries):
             keys = [self._key(entry.node_id) for entry in batch]
-            found = {p.id for p in self.connection.call("retrieve", ids=keys, with_payload=False)}
+            found = self.connection.existing(keys)
             missing += [e.node_id for e, key in zip(batch, keys, strict=True) if key not in found]
         if missing:
             raise StoreError(
@@ -146,17 +185,20 @@ class QdrantCollection:
 
     def _index_points(self, indexer: Indexer, *, again: bool) -> int:
         """Index points from their own payload: those that we hold, or those that we do not."""
-        _ensure_payload_indexes(self.connection)
+        ensure_payload_indexes(self.connection)
         pending = INDEXED if again else SYNTAX.none_of([INDEXED])
-        done, offset = 0, None
+        done, offset, part = 0, None, self.connection.node_payload(marks=again)
+
+        def as_read(keys: Sequence[Key]) -> models.Filter:
+            return unchanged(points[key] for key in keys) if again else pending
+
         while True:
             with self.connection.lock:
-                hits, offset = self.connection.page(pending, offset)
-                keyed = {hit.key: indexer.entry(hit.node) for hit in hits}
-                if keyed:
+                page, offset = self.connection.page(pending, offset, part)
+                points = {point.key: point for point in page}
+                if keyed := {point.key: indexer.entry(point.node) for point in page}:
                     average = self._weights.average_for([*keyed.values()], indexer)
-                    self._attach(keyed, indexer, average, unchanged if again else lambda _: pending)
-            done += len(keyed)
+                    done += self._attach(keyed, indexer, average, as_read)
             if offset is None:
                 self._weights.settle(indexer)
                 return done
@@ -166,28 +208,33 @@ class QdrantCollection:
         entries: Mapping[Key, ServerEntry],
         indexer: Indexer,
         average: float,
-        only: Callable[[Iterable[ServerEntry]], models.Filter] | None = None,
-    ) -> None:
-        """Put our vector and payload on existing points.
+        only: Callable[[Sequence[Key]], models.Filter] | None = None,
+    ) -> int:
+        """Put our vector and payload on the points that still exist, and count those.
 
         `only` skips points that another writer has changed since they were read. The payload goes
         last because it marks a point as done.
         """
-        vectors = [
-            models.PointVectors(id=key, vector=vector_of(entry, indexer, average))
-            for key, entry in entries.items()
-        ]
-        guard = only(entries.values()) if only else None
-        update = models.UpdateVectors(points=vectors, update_filter=guard)
-        operations: list[Any] = [models.UpdateVectorsOperation(update_vectors=update)]
-        for key, entry in entries.items():
-            target: dict[str, Any] = {"points": [key]}
-            # Local mode reads every point for a filter, and its lock already keeps writers out.
-            if only is not None and not self.connection.is_local:
-                target = {"filter": every(among([key]), only([entry]))}
-            change = models.SetPayload(payload=payload(entry), **target)
-            operations.append(models.SetPayloadOperation(set_payload=change))
-        self.connection.call("batch_update_points", update_operations=operations)
+
+        def attach(keys: list[Key]) -> None:
+            vectors = [
+                models.PointVectors(id=key, vector=vector_of(entries[key], indexer, average))
+                for key in keys
+            ]
+            update = models.UpdateVectors(
+                points=vectors, update_filter=only(keys) if only else None
+            )
+            operations: list[Any] = [models.UpdateVectorsOperation(update_vectors=update)]
+            for key in keys:
+                target: dict[str, Any] = {"points": [key]}
+                # Local mode reads every point for a filter, and its lock already keeps writers out.
+                if only is not None and not self.connection.is_local:
+                    target = {"filter": every(among([key]), only([key]))}
+                change = models.SetPayload(payload=payload(entries[key]), **target)
+                operations.append(models.SetPayloadOperation(set_payload=change))
+            self.connection.call("batch_update_points", update_operations=operations)
+
+        return self.connection.update_existing(list(entries), attach)
 
     def _remove(self, condition: models.Filter) -> None:
         if not self.connection.description.shared:
@@ -202,61 +249,3 @@ class QdrantCollection:
                 models.DeletePayloadOperation(delete_payload=marks),
             ],
         )
-
-
-def _create_store(connection: Connection, settings: StoredSettings) -> None:
-    """Each step can be repeated, so an interrupted or concurrent creation does no harm."""
-    metadata = {SETTINGS_KEY: settings.model_dump_json()}
-    with connection.lock:
-        if connection.describe() is None:
-            _create_collection(connection, metadata)
-        if VECTOR_NAME not in connection.description.sparse:
-            _add_vector(connection)
-        if connection.description.settings is None:
-            connection.call("update_collection", metadata=metadata)
-            connection.describe()
-    if connection.description.settings is None:
-        raise StoreError(f"{connection.name} did not keep the settings; that needs Qdrant 1.16")
-
-
-def _ensure_payload_indexes(connection: Connection) -> None:
-    if connection.is_local:  # it has no payload indexes, and warns when asked for one
-        return
-    for path, kind in PAYLOAD_INDEXES.items():
-        if path not in connection.description.indexed_paths:
-            connection.call("create_payload_index", field_name=path, field_schema=kind)
-
-
-def _create_collection(connection: Connection, metadata: dict[str, str]) -> None:
-    try:
-        connection.call(
-            "create_collection",
-            vectors_config={},
-            sparse_vectors_config={
-                VECTOR_NAME: models.SparseVectorParams(modifier=models.Modifier.IDF)
-            },
-            metadata=metadata,
-        )
-    except StoreError as error:
-        if "already exists" not in str(error):
-            raise
-    connection.describe()
-
-
-def _add_vector(connection: Connection) -> None:
-    sparse = models.SparseVectorConfig(modifier=models.Modifier.IDF)
-    try:
-        connection.call(
-            "create_vector_name",
-            vector_name=VECTOR_NAME,
-            vector_name_config=models.SparseVectorNameConfig(sparse=sparse),
-        )
-    except ServerUnavailableError:
-        raise
-    except StoreError as error:
-        if "already exists" not in str(error):
-            raise StoreError(
-                f"{error}. Adding a vector to an existing collection needs Qdrant 1.18; on an "
-                "older server give this store a collection of its own."
-            ) from error
-    connection.describe()

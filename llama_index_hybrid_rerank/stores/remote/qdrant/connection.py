@@ -1,6 +1,6 @@
 """Calls on one Qdrant collection: one at a time in local mode, and with our errors."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -12,16 +12,27 @@ from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedR
 from llama_index_hybrid_rerank.compat.node_layout import CONTENT_KEY, TYPE_KEY
 from llama_index_hybrid_rerank.compat.qdrant import client_lock
 from llama_index_hybrid_rerank.errors import StoreError
-from llama_index_hybrid_rerank.stores.remote.qdrant.layout import AVERAGE_KEY, VECTOR_NAME
+from llama_index_hybrid_rerank.stores.remote.qdrant.layout import (
+    AVERAGE_KEY,
+    LENGTH_PATH,
+    ORDERED_PATH,
+    PAYLOAD_KEY,
+    TOKENS_PATH,
+    VECTOR_NAME,
+)
+from llama_index_hybrid_rerank.stores.remote.qdrant.points import Point
 from llama_index_hybrid_rerank.stores.remote.server import (
     PAGE_NODES,
     SETTINGS_KEY,
-    ServerHit,
+    Key,
     ServerUnavailableError,
     StoreClearedError,
 )
 
-RECORD_KEYS = [CONTENT_KEY, TYPE_KEY]
+_RECORD_KEYS = [CONTENT_KEY, TYPE_KEY]
+_RETRIES_FOR_REPLACED_POINTS = 3
+
+PayloadPart = bool | list[str] | models.PayloadSelectorExclude
 
 
 @dataclass(frozen=True)
@@ -32,7 +43,8 @@ class Description:
     average_length: float  # the one in the stored weights; 0 before there are any
     dense_names: list[str]
     sparse: dict[str, models.SparseVectorParams]
-    indexed_paths: frozenset[str]
+    indexes: dict[str, models.PayloadSchemaType]  # by path
+    is_empty: bool
 
     @property
     def shared(self) -> bool:
@@ -70,7 +82,8 @@ class Connection:
             average_length=float(metadata.get(AVERAGE_KEY, 0.0)),
             dense_names=[""] if isinstance(vectors, models.VectorParams) else list(vectors or ()),
             sparse=dict(info.config.params.sparse_vectors or {}),
-            indexed_paths=frozenset(info.payload_schema),
+            indexes={path: index.data_type for path, index in info.payload_schema.items()},
+            is_empty=info.points_count == 0,
         )
         return self._description
 
@@ -89,33 +102,81 @@ class Connection:
         try:
             return self.call(method, **arguments)
         except StoreError as error:
+            if "Index required" in str(error):  # strict mode
+                now = self.describe()
+                if now is not None and now.settings is not None and not now.is_empty:
+                    raise StoreError(
+                        f"{error}. Any write or backfill() makes the payload indexes again."
+                    ) from error
+                raise StoreClearedError(f"{self.name} is still being made") from error
             if not isinstance(error, ServerUnavailableError) and self.description.shared:
                 now = self.describe()
                 if now is None or now.settings is None:
                     raise StoreClearedError(f"{self.name} was cleared") from error
             raise
 
-    def page(self, condition: models.Filter, offset: Any) -> tuple[list[ServerHit], Any]:
+    def update_existing(self, keys: Sequence[Key], update: Callable[[list[Key]], object]) -> int:
+        """Run a repeatable update for those points that nobody deletes meanwhile, and count them.
+
+        Qdrant refuses an update that names a missing point, even one that its filter leaves out.
+        """
+        left, retries = list(keys), _RETRIES_FOR_REPLACED_POINTS
+        while left:
+            try:
+                update(left)
+                break
+            except StoreError as error:
+                if not _names_a_missing_point(error.__cause__):
+                    raise
+                found = self.existing(left)
+                if len(found) == len(left):  # it was deleted and written again
+                    retries -= 1
+                    if retries < 0:
+                        raise
+                left = [key for key in left if key in found]
+        return len(left)
+
+    def existing(self, keys: Sequence[Key]) -> set[Key]:
+        return {point.key for point in self.retrieve(keys, False)}
+
+    def node_payload(self, *, marks: bool = False) -> PayloadPart:
+        """The part of a payload that gives the node and, with `marks`, its indexed revision."""
+        if not self.description.shared:
+            return [*_RECORD_KEYS, TOKENS_PATH] if marks else _RECORD_KEYS
+        unread = [LENGTH_PATH, ORDERED_PATH] if marks else [PAYLOAD_KEY]
+        return models.PayloadSelectorExclude(exclude=unread)
+
+    def retrieve(self, keys: Sequence[Key], part: PayloadPart) -> list[Point]:
+        return _points(self.read("retrieve", ids=list(keys), with_payload=part), part)
+
+    def page(
+        self, condition: models.Filter, offset: Any, part: PayloadPart
+    ) -> tuple[list[Point], Any]:
         """One page of points, and the offset of the next or None."""
         points, offset = self.read(
-            "scroll",
-            scroll_filter=condition,
-            offset=offset,
-            limit=PAGE_NODES,
-            with_payload=RECORD_KEYS,
+            "scroll", scroll_filter=condition, offset=offset, limit=PAGE_NODES, with_payload=part
         )
-        return [ServerHit(point.id, point.payload or {}) for point in points], offset
+        return _points(points, part), offset
 
-    def pages(self, condition: models.Filter) -> Iterator[list[ServerHit]]:
-        hits, offset = self.page(condition, None)
-        yield hits
+    def pages(self, condition: models.Filter, part: PayloadPart) -> Iterator[list[Point]]:
+        points, offset = self.page(condition, None, part)
+        yield points
         while offset is not None:
-            hits, offset = self.page(condition, offset)
-            yield hits
+            points, offset = self.page(condition, offset, part)
+            yield points
 
-    def query(self, **arguments: Any) -> list[ServerHit]:
-        response = self.read("query_points", with_payload=RECORD_KEYS, **arguments)
-        return [ServerHit(point.id, point.payload or {}, point.score) for point in response.points]
+    def query(self, **arguments: Any) -> list[Point]:
+        part = self.node_payload()
+        return _points(self.read("query_points", with_payload=part, **arguments).points, part)
+
+
+def _points(found: Sequence[Any], part: PayloadPart) -> list[Point]:
+    has_fields = isinstance(part, models.PayloadSelectorExclude)
+    return [Point(p.id, p.payload or {}, getattr(p, "score", 0.0), has_fields) for p in found]
+
+
+def _names_a_missing_point(error: BaseException | None) -> bool:
+    return isinstance(error, KeyError) or "No point with id" in str(error)  # local mode; a server
 
 
 def _is_missing(error: BaseException | None) -> bool:

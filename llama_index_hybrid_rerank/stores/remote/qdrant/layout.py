@@ -50,6 +50,11 @@ def point_id(node_id: str, *, shared: bool) -> Key:
     return str(uuid.uuid5(_NAMESPACE, digest(node_id, size=16)))
 
 
+def spelled_node_id(key: Key) -> str | None:
+    """In a collection of our own, the node's id if the point's id cannot be a hash of another."""
+    return key if isinstance(key, str) and uuid.UUID(key).version != 5 else None
+
+
 @lru_cache(maxsize=2**16)
 def term_id(term: str) -> int:
     """The same 32 bits in every process, so writers need no shared vocabulary."""

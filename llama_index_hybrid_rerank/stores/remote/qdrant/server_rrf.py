@@ -13,8 +13,9 @@ from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.filters.meaning import combine_filters, normalize_filters
 from llama_index_hybrid_rerank.stores.remote.qdrant.connection import Connection
 from llama_index_hybrid_rerank.stores.remote.qdrant.layout import VECTOR_NAME, query_vector
-from llama_index_hybrid_rerank.stores.remote.qdrant.syntax import INDEXED, among, every
-from llama_index_hybrid_rerank.stores.remote.server import NodeTest, ServerHit
+from llama_index_hybrid_rerank.stores.remote.qdrant.points import Point
+from llama_index_hybrid_rerank.stores.remote.qdrant.syntax import INDEXED, among, apart_from, every
+from llama_index_hybrid_rerank.stores.remote.server import NodeTest
 from llama_index_hybrid_rerank.stores.text import check_query
 from llama_index_hybrid_rerank.support.concurrency import in_thread
 from llama_index_hybrid_rerank.tracing.stage import stage
@@ -33,31 +34,42 @@ class FusedSearch:
 
     def run(
         self, connection: Connection, condition: models.Filter | None, passes: NodeTest
-    ) -> list[ServerHit]:
+    ) -> list[Point]:
         held = every(INDEXED, condition)
-        hits = self._request(connection, held)
+        hits = self._request(connection, held, self.top_k)
+        if any(hit.has_moved and not passes(hit.node) for hit in hits):
+            # Facets lag behind a move, so leave out by name all that either list wrongly holds.
+            listed = self._request(connection, held, 2 * self._depth)
+            held = every(held, apart_from([hit.key for hit in listed if not passes(hit.node)]))
+            hits = self._request(connection, held, self.top_k)
         if all(passes(hit.node) for hit in hits):
             return hits
         # The server could not express the filter. A fused list has no next page, so name the nodes.
-        keys = [hit.key for page in connection.pages(held) for hit in page if passes(hit.node)]
-        hits = self._request(connection, every(held, among(keys))) if keys else []
+        pages = connection.pages(held, connection.node_payload())
+        keys = [hit.key for page in pages for hit in page if passes(hit.node)]
+        hits = self._request(connection, every(held, among(keys)), self.top_k) if keys else []
         return [hit for hit in hits if passes(hit.node)]
 
-    def _request(self, connection: Connection, condition: models.Filter) -> list[ServerHit]:
+    @property
+    def _depth(self) -> int:
+        return max(self.top_k, LIST_DEPTH)
+
+    def _request(self, connection: Connection, condition: models.Filter, limit: int) -> list[Point]:
         vectors: dict[str, list[float] | models.SparseVector] = {
             self._dense_name(connection): [float(value) for value in self.embedding]
         }
         if self.terms:
             vectors[VECTOR_NAME] = query_vector(self.terms)
-        depth = max(self.top_k, LIST_DEPTH)
         return connection.query(
             prefetch=[
-                models.Prefetch(query=vector, using=name or None, filter=condition, limit=depth)
+                models.Prefetch(
+                    query=vector, using=name or None, filter=condition, limit=self._depth
+                )
                 for name, vector in vectors.items()
             ],
             # Qdrant counts ranks from 0, and the textbook from 1.
             query=models.RrfQuery(rrf=models.Rrf(k=self.rrf_k + 1)),
-            limit=self.top_k,
+            limit=limit,
         )
 
     def _dense_name(self, connection: Connection) -> str:

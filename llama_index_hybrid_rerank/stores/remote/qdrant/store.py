@@ -2,14 +2,14 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from llama_index.core import Settings
 from llama_index.core.base.embeddings.base import BaseEmbedding
-from llama_index.core.schema import NodeWithScore
+from llama_index.core.schema import BaseNode, NodeWithScore
 from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.analysis import Analyzer
@@ -31,6 +31,7 @@ class QdrantBM25Store(RemoteStore):
 
     The collection may be a `QdrantVectorStore`'s. That store then owns the points: add nodes to it
     first, as `HybridVectorStore` does, and deleting here leaves its vectors and payload alone.
+    A node's metadata is then what the point's own fields say now, as after `set_payload`.
 
     Args:
         client: A synchronous `QdrantClient`. Its timeout applies.
@@ -72,6 +73,28 @@ class QdrantBM25Store(RemoteStore):
         )
         super().__init__(self._collection, request)
 
+    def delete_nodes(
+        self, node_ids: Sequence[str] | None = None, filters: MetadataFilters | None = None
+    ) -> None:
+        condition, passes = self._plan(filters)
+        if node_ids is None and condition is not None and self._is_shared():
+            # Every point is read, since the facets of a moved one would hide it from the condition.
+            self._remove(self._collection.scan(None), passes)
+        else:
+            super().delete_nodes(node_ids, filters)
+
+    def iter_ids(self) -> Iterator[str]:
+        self._reload()
+        if self._exists:
+            yield from self._collection.node_ids()
+
+    def outdated(self, nodes: Sequence[BaseNode]) -> list[BaseNode]:
+        if not self._is_shared():
+            return super().outdated(nodes)
+        with suppress(StoreClearedError):
+            return self._collection.outdated(nodes)
+        return list(nodes)
+
     def backfill(self) -> int:
         """Index the collection's points that this store lacks, and return how many there were.
 
@@ -112,6 +135,9 @@ class QdrantBM25Store(RemoteStore):
             dense_vector_name=dense_vector_name,
         )
         return QdrantHybridRetriever(search, embed_model or Settings.embed_model, filters)
+
+    def _is_shared(self) -> bool:
+        return self._is_there() and self._collection.connection.description.shared
 
     def _search_fused(
         self,

@@ -19,7 +19,8 @@ from llama_index_hybrid_rerank.stores.remote.qdrant.layout import (
     TOKENS_PATH,
     head_and_tail,
 )
-from llama_index_hybrid_rerank.stores.remote.server import Key, ServerEntry
+from llama_index_hybrid_rerank.stores.remote.qdrant.points import Point
+from llama_index_hybrid_rerank.stores.remote.server import Key
 
 
 class QdrantSyntax:
@@ -62,9 +63,13 @@ def among(keys: Sequence[Key]) -> Filter:
     return Filter(must=[HasIdCondition(has_id=list(keys))])
 
 
-def unchanged(entries: Iterable[ServerEntry]) -> Filter:
-    """The points that no other writer has replaced since these entries were read from them."""
-    return SYNTAX.any_token([entry.revision for entry in entries])
+def apart_from(keys: Sequence[Key]) -> Filter | None:
+    return SYNTAX.none_of([among(keys)]) if keys else None
+
+
+def unchanged(points: Iterable[Point]) -> Filter:
+    """Those of the points that no other writer has indexed again since they were read."""
+    return SYNTAX.any_token([point.revision for point in points])
 
 
 def every(*conditions: Filter | None) -> Filter:

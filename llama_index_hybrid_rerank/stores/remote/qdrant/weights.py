@@ -6,7 +6,6 @@ as a collection grows, so that happens early and seldom.
 """
 
 import math
-import threading
 from collections.abc import Sequence
 
 from qdrant_client import models
@@ -18,8 +17,10 @@ from llama_index_hybrid_rerank.stores.remote.qdrant.layout import (
     VECTOR_NAME,
     document_vector,
 )
+from llama_index_hybrid_rerank.stores.remote.qdrant.points import Point
 from llama_index_hybrid_rerank.stores.remote.qdrant.syntax import INDEXED, unchanged
 from llama_index_hybrid_rerank.stores.remote.server import Indexer, ServerEntry
+from llama_index_hybrid_rerank.support.concurrency import CopyableLock
 
 TOLERATED_DRIFT = 0.05
 EXACT_UP_TO_NODES = 100
@@ -37,7 +38,7 @@ class Weights:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         # In local mode a second lock beside the client's could be taken in either order.
-        self._lock = connection.lock if connection.is_local else threading.Lock()
+        self._lock = connection.lock if connection.is_local else CopyableLock()
         self._nodes_until_measuring = 0.0
         self._terms_until_measuring = 0.0
 
@@ -86,19 +87,21 @@ class Weights:
         self._connection.describe()
 
     def _reweigh(self, average: float, indexer: Indexer) -> None:
-        offset = None
+        offset, part = None, self._connection.node_payload(marks=True)
         while True:
             with self._connection.lock:
-                hits, offset = self._connection.page(INDEXED, offset)
-                entries = {hit.key: indexer.entry(hit.node) for hit in hits}
-                if entries:
-                    self._connection.call(
-                        "update_vectors",
-                        points=[
-                            models.PointVectors(id=key, vector=vector_of(entry, indexer, average))
-                            for key, entry in entries.items()
-                        ],
-                        update_filter=unchanged(entries.values()),
-                    )
+                points, offset = self._connection.page(INDEXED, offset, part)
+                self._rewrite(points, average, indexer)
             if offset is None:
                 return
+
+    def _rewrite(self, points: Sequence[Point], average: float, indexer: Indexer) -> None:
+        vectors = {p.key: vector_of(indexer.entry(p.node), indexer, average) for p in points}
+        self._connection.update_existing(
+            list(vectors),
+            lambda keys: self._connection.call(
+                "update_vectors",
+                points=[models.PointVectors(id=key, vector=vectors[key]) for key in keys],
+                update_filter=unchanged(points),
+            ),
+        )

@@ -1,6 +1,6 @@
 """Local mode is a reimplementation, so our vectors and conditions also run on Qdrant's own engine.
 
-qdrant-edge-py is that engine as a library. It has its own API, to which this file translates.
+qdrant-edge-py is that engine as a library. It has its own API, to which engine.py translates.
 """
 
 from collections import Counter
@@ -9,7 +9,7 @@ from statistics import fmean
 
 import pytest
 import qdrant_edge as edge
-from qdrant_client import QdrantClient, models
+from qdrant_client import QdrantClient
 
 from llama_index_hybrid_rerank import BM25Store, QdrantBM25Store
 from llama_index_hybrid_rerank.filters.meaning import normalize_filters
@@ -18,6 +18,7 @@ from llama_index_hybrid_rerank.stores.remote.qdrant import layout
 from llama_index_hybrid_rerank.stores.remote.qdrant.syntax import INDEXED, SYNTAX, every
 from tests.filters.random_filters import passing_ids, random_filters, random_nodes
 from tests.helpers import node
+from tests.stores.remote.qdrant.engine import sparse, translated
 
 
 @pytest.fixture
@@ -43,23 +44,8 @@ def load(shard, nodes):
     shard.update(edge.UpdateOperation.upsert_points(points))
 
 
-def sparse(vector):
-    return edge.SparseVector(vector.indices, vector.values)
-
-
 def nearest(terms):
     return edge.Query.Nearest(sparse(layout.query_vector(Counter(terms))), using=layout.VECTOR_NAME)
-
-
-def translated(condition):
-    if isinstance(condition, models.Filter):
-        clauses = {name: parts for name, parts in condition if parts}
-        return edge.Filter(**{name: [*map(translated, parts)] for name, parts in clauses.items()})
-    if isinstance(condition, models.NestedCondition):
-        return edge.NestedCondition(condition.nested.key, translated(condition.nested.filter))
-    if condition.match:
-        return edge.FieldCondition(condition.key, match=edge.MatchAny(condition.match.any))
-    return edge.FieldCondition(condition.key, range=edge.RangeFloat(**dict(condition.range)))
 
 
 def test_scores_and_lengths_are_those_of_the_embedded_store(shard):

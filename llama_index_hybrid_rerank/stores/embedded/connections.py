@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 import os
+import re
 import sqlite3
 import threading
 import weakref
@@ -10,15 +12,21 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import quote
 
 from llama_index_hybrid_rerank.errors import StoreError
 
 T = TypeVar("T")
 
+logger = logging.getLogger(__name__)
+
 BUSY_SECONDS = 120
 MAX_IDLE = 8
 MAX_LOG_BYTES = 1 << 25
 PAGE_CACHE_KIB = 16_384
+
+# The drive of \\server\share or \\?\UNC\server\share, and not of \\?\C:\.
+_NETWORK_DRIVE = re.compile(r"\\\\(?![?.]\\(?!UNC))", re.IGNORECASE)
 
 # One lock for all pools, held only to hand a connection over, so that a fork can stop them all.
 _handover = threading.Condition()
@@ -29,7 +37,8 @@ _forks_waiting = 0
 def connect(path: Path, options: str = "mode=rw") -> sqlite3.Connection:
     """A connection with manual transactions, whose commits reach the disk before they return."""
     connection = sqlite3.connect(
-        f"{path.as_uri()}?{options}",
+        # Not `as_uri`, which makes a network path's server the URI's host: SQLite refuses that.
+        f"file:{quote(os.fsencode(path), safe='')}?{options}",
         uri=True,
         timeout=BUSY_SECONDS,
         isolation_level=None,
@@ -83,6 +92,12 @@ class ConnectionPool:
         self._idle: list[sqlite3.Connection] = []
         self._borrowers: list[int] = []
         self._closed = False
+        if not frozen and not read_only and _NETWORK_DRIVE.match(path.drive):
+            logger.warning(
+                "%s is on a network share. Open it from one machine only: SQLite's write-ahead log "
+                "needs shared memory, and a second machine can damage the file.",
+                path,
+            )
         weakref.finalize(self, _close_all, self._idle)
         with _handover:
             _pools.add(self)

@@ -1,12 +1,14 @@
+import os
 import shutil
 import sqlite3
 from contextlib import closing
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import pytest
 
 from llama_index_hybrid_rerank import Analyzer, BM25Retriever, BM25Store
 from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError
+from llama_index_hybrid_rerank.stores.embedded.connections import ConnectionPool, connect
 from tests.helpers import ids, node, where
 from tests.stores.embedded.common import fresh, scores, stored_ids
 
@@ -217,3 +219,45 @@ def test_a_title_that_the_first_release_took_for_a_path_is_found_after_opening(t
     assert ids(BM25Retriever.from_persist_dir(folder).retrieve("pipelines")) == ["a"]
     with BM25Store(folder) as store:
         assert ids(store.search("pipelines", top_k=5)) == ["a"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        r"\\server\share\bm25.db",
+        r"\\localhost\c$\bm25.db",
+        r"\\server\área comum\100%25 #1?mode=ro&a=.db",
+        r"\\?\UNC\server\share\bm25.db",
+        r"\\?\C:\data\bm25.db",
+        r"C:\data\bm25.db",
+    ],
+)
+@pytest.mark.skipif(os.name == "nt", reason="there these names are other people's places")
+def test_sqlite_reads_a_windows_path_as_it_is_spelled(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)  # elsewhere, such a path is the name of one file
+    with closing(connect(PureWindowsPath(name), "mode=rwc")) as connection:
+        connection.execute("CREATE TABLE written (n)")
+    assert [file.name for file in tmp_path.iterdir()] == [name]
+
+
+@pytest.mark.parametrize("name", ["100%25.db", "a?mode=ro.db", "#1.db", "a b&ç=.db", ":memory:"])
+@pytest.mark.skipif(os.name == "nt", reason="Windows forbids some of these names")
+def test_a_name_is_never_read_as_part_of_a_uri(tmp_path, name):
+    with BM25Store(f"/{tmp_path / name}") as store:
+        store.add(NODES)
+    assert [file.name for file in tmp_path.iterdir()] == [name]
+
+
+@pytest.mark.parametrize(
+    ("name", "frozen", "warns"),
+    [
+        (r"\\server\share\bm25.db", False, True),
+        (r"\\?\UNC\server\share\bm25.db", False, True),
+        (r"\\server\share\bm25.db", True, False),
+        (r"\\?\C:\data\bm25.db", False, False),
+        (r"C:\data\bm25.db", False, False),
+    ],
+)
+def test_a_live_file_on_a_network_share_is_for_one_machine(caplog, name, frozen, warns):
+    ConnectionPool(PureWindowsPath(name), frozen=frozen).close()
+    assert ("one machine" in caplog.text) == warns

@@ -8,6 +8,7 @@ from typing import Any
 from opensearchpy import OpenSearch, exceptions
 from opensearchpy.helpers import streaming_bulk
 
+from llama_index_hybrid_rerank.compat.opensearch import renew_after_fork
 from llama_index_hybrid_rerank.errors import ConfigurationError, InputError, StoreError
 from llama_index_hybrid_rerank.stores.remote.facet_filters import FacetSyntax
 from llama_index_hybrid_rerank.stores.remote.facets import digest
@@ -57,10 +58,15 @@ class OpenSearchIndex:
         self._client = client
         self._index = index
         self._index_settings = index_settings
+        self._server_checked = False
+        renew_after_fork(client)
 
     def read_settings(self) -> str | None:
         with self._requests():
-            indexes = self._client.indices.get_mapping(index=self._index, ignore_unavailable=True)
+            indexes = self._mappings()
+            if not self._server_checked:
+                self._refuse_serverless()
+                self._server_checked = True
         if not indexes:
             return None
         if len(indexes) > 1:
@@ -152,6 +158,29 @@ class OpenSearchIndex:
             preference=digest(*indexed),
         )
         return [_hit(row) for row in found["hits"]]
+
+    def _mappings(self) -> Any:
+        try:
+            return self._client.indices.get_mapping(index=self._index, ignore_unavailable=True)
+        except exceptions.NotFoundError as error:
+            if "index_not_found_exception" not in str(error.info):
+                raise
+            return {}
+
+    def _refuse_serverless(self) -> None:
+        """Deletes search for their nodes, so without a refresh they would miss recent ones."""
+        try:
+            self._client.indices.refresh(index=self._index, ignore_unavailable=True)
+        except exceptions.NotFoundError as error:
+            raise ConfigurationError(
+                f"The server of {self.name} answers 404 to _refresh, as Amazon OpenSearch "
+                "Serverless does. Without it a delete could silently miss a node that was just "
+                "added. Use a managed domain or a cluster of your own, or another lexical store."
+            ) from error
+        except exceptions.TransportError as error:
+            # Any other refusal is left to the writes: a reader needs no right to refresh.
+            if isinstance(error, exceptions.ConnectionError) or error.status_code in _UNAVAILABLE:
+                raise
 
     def _pages(self, condition: Query | None, **options: Any) -> Iterator[list[dict[str, Any]]]:
         query = {"bool": {"filter": [] if condition is None else [condition]}}

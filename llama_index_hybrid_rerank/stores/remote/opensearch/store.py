@@ -22,7 +22,7 @@ class OpenSearchBM25Store(RemoteStore):
     """BM25 over our analyzer's terms, in an index that many processes can write.
 
     A write is searchable when its call returns. A search uses statistics from all shards, and
-    raises rather than answer from some of them.
+    raises rather than answer from some of them. Amazon OpenSearch Serverless is refused.
 
     Args:
         client: A synchronous `OpenSearch` client. Its timeout and retries apply.

@@ -1,7 +1,6 @@
 """The default stemmer of each language: Snowball, made to survive missing accents."""
 
 import re
-import threading
 from collections.abc import Callable
 from functools import cache
 from importlib import metadata
@@ -11,6 +10,7 @@ import Stemmer
 from llama_index_hybrid_rerank.analysis import portuguese
 from llama_index_hybrid_rerank.analysis.characters import strip_accents
 from llama_index_hybrid_rerank.analysis.languages import ACCENTS_OPTIONAL, english_name
+from llama_index_hybrid_rerank.support.concurrency import CopyableLock
 
 Stem = Callable[[str], str]
 
@@ -36,7 +36,7 @@ _FROM_BARE_LETTERS: dict[str, Stem] = {
 
 def locked(stem: Stem) -> Stem:
     """Guard a stemmer that keeps state between calls, as PyStemmer's do."""
-    lock = threading.Lock()
+    lock = CopyableLock()
 
     def stem_alone(word: str) -> str:
         with lock:

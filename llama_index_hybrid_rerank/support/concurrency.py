@@ -4,7 +4,8 @@ import asyncio
 import contextvars
 import os
 import threading
-from collections.abc import Awaitable, Callable
+import weakref
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
@@ -19,15 +20,16 @@ MAX_WORKERS = 64
 _pools: dict[int, ThreadPoolExecutor] = {}
 _worker = threading.local()
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pools.clear)  # a forked child inherits no threads
+_after_a_fork: weakref.WeakKeyDictionary[Any, Callable[[Any], object]] = weakref.WeakKeyDictionary()
+_loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process
 
 
 class CopyableLock:
-    """A reentrant lock whose pickle or deep copy is a new one, which nobody holds."""
+    """A reentrant lock. In a pickle, a deep copy or a forked child, no other thread holds it."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
+        in_each_child(self, CopyableLock._free)
 
     def __enter__(self) -> None:
         self._lock.acquire()
@@ -37,6 +39,27 @@ class CopyableLock:
 
     def __reduce__(self) -> tuple[type["CopyableLock"], tuple[()]]:
         return type(self), ()
+
+    def _free(self) -> None:
+        if self._lock.acquire(blocking=False):  # nobody held it, or the thread that forked
+            self._lock.release()
+        else:
+            self._lock = threading.RLock()
+
+
+def in_each_child(owner: T, action: Callable[[T], object]) -> None:
+    """Call `action(owner)` in each forked child, for as long as `owner` lives."""
+    _after_a_fork[owner] = action
+
+
+def _after_fork() -> None:
+    _pools.clear()  # a forked child inherits no threads
+    for owner, action in list(_after_a_fork.items()):
+        action(owner)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def submit(function: Callable[..., T], *args: Any) -> Future[T]:
@@ -49,6 +72,17 @@ def submit(function: Callable[..., T], *args: Any) -> Future[T]:
 async def in_thread(function: Callable[..., T], *args: Any) -> T:
     """Await a blocking call without blocking the event loop."""
     return await asyncio.wrap_future(submit(function, *args))
+
+
+def wait_for(call: Coroutine[Any, Any, T]) -> T:
+    """Run an async call from blocking code, always on one loop, to which clients bind."""
+    if (loop := _loops.get(os.getpid())) is None:
+        fresh = asyncio.new_event_loop()
+        if (loop := _loops.setdefault(os.getpid(), fresh)) is fresh:
+            threading.Thread(target=loop.run_forever, name="hybrid-rerank-io", daemon=True).start()
+        else:
+            fresh.close()
+    return asyncio.run_coroutine_threadsafe(call, loop).result()
 
 
 def call_with_timeout(function: Callable[[], T], timeout: float | None, what: str) -> T:

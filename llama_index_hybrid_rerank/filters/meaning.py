@@ -13,7 +13,7 @@ filters therefore passes nothing: a user who belongs to no group sees no group's
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from llama_index.core.schema import BaseNode
@@ -27,7 +27,14 @@ from pydantic_core import to_jsonable_python
 
 from llama_index_hybrid_rerank.errors import FilterError
 
-Predicate = Callable[[Mapping[str, Any]], bool]
+
+class Fields(Protocol):
+    def get(self, key: str, /) -> Any: ...
+
+
+Predicate = Callable[[Fields], bool]
+
+_SCALARS = frozenset({str, int, float, bool})
 
 MAX_FILTER_DEPTH = 32
 DOCUMENT_ID_KEYS = ("ref_doc_id", "doc_id", "document_id")
@@ -46,13 +53,29 @@ COMPARISONS: dict[FilterOperator, Callable[[Any, Any], bool]] = {
 }
 
 
-def filter_fields(node: BaseNode) -> dict[str, Any]:
+class NodeFields(NamedTuple):
+    """`fields_of`, read key by key: a filter costs nothing for the metadata that it ignores."""
+
+    metadata: Mapping[str, Any]
+    ref_doc_id: str | None = None
+
+    def get(self, key: str, /) -> Any:
+        if key in self.metadata:
+            return _as_stored(self.metadata[key])
+        if "." in key:
+            return fields_of({k: v for k, v in self.metadata.items() if isinstance(v, dict)}).get(
+                key
+            )
+        return self.ref_doc_id if key in DOCUMENT_ID_KEYS else None
+
+
+def filter_fields(node: BaseNode) -> NodeFields:
     """What filters see of a node: its metadata and, as in vector stores, its document's id."""
-    return fields_of(node.metadata, node.ref_doc_id)
+    return NodeFields(node.metadata, node.ref_doc_id)
 
 
 def fields_of(metadata: Mapping[str, Any], ref_doc_id: str | None = None) -> dict[str, Any]:
-    """`filter_fields` from a node's parts. Nested mappings are also reachable by dotted key."""
+    """All of a node's fields, from its parts. Nested mappings are also reachable by dotted key."""
     fields = {} if ref_doc_id is None else dict.fromkeys(DOCUMENT_ID_KEYS, ref_doc_id)
     for key, value in metadata.items():
         if isinstance(value, dict):
@@ -65,7 +88,8 @@ def _as_stored(field: Any) -> Any:
     if field is None or type(field) in (str, int, float, bool, dict):
         return field
     if isinstance(field, list | tuple | set | frozenset):
-        return [_as_stored(item) for item in field]
+        is_plain = _SCALARS.issuperset(map(type, field))
+        return list(field) if is_plain else [_as_stored(item) for item in field]
     if isinstance(field, np.generic | np.ndarray):
         return _as_stored(field.tolist())
     try:
@@ -119,7 +143,20 @@ def compile_leaf(leaf: MetadataFilter) -> Callable[[Any], bool]:
         return lambda field: field is not None and all(o in field_values(field) for o in operand)
     accepts = _value_test(kind, operand)
     negated = kind in (FilterOperator.NE, FilterOperator.NIN)
-    return lambda field: any(map(accepts, field_values(field))) != negated
+    if kind in COMPARISONS or kind in TEXT_OPERATORS:
+        return lambda field: any(map(accepts, field_values(field)))
+    wanted = frozenset(field_values(operand))
+
+    def equals(field: Any) -> bool:
+        try:
+            found = not wanted.isdisjoint(field) if type(field) is list else field in wanted
+        except TypeError:  # it has no hash
+            return any(map(accepts, field_values(field))) != negated
+        if not found and isinstance(field, tuple | frozenset):
+            found = any(map(accepts, field))
+        return found != negated
+
+    return equals
 
 
 def _value_test(kind: FilterOperator, operand: Any) -> Callable[[Any], bool]:

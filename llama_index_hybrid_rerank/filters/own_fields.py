@@ -52,13 +52,23 @@ def with_own_fields(node: BaseNode, fields: Mapping[str, Any]) -> BaseNode:
 def same_value(first: Any, second: Any) -> bool:
     """Equal as JSON is enough: a store may hand back a date or an enum as a string."""
     try:
-        return bool(first == second or _as_json(first) == _as_json(second))
+        return bool(first == second or _same_json(_as_json(first), _as_json(second)))
     except ValueError:
         return False
 
 
 def _as_json(value: Any) -> Any:
     return from_json(to_json(value, inf_nan_mode="null"))
+
+
+def _same_json(first: Any, second: Any) -> bool:
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(_same_json(first[k], second[k]) for k in first)
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(_same_json, first, second))
+    if {type(first), type(second)} == {int, float}:  # jsonb writes 1e300 out in digits
+        return float(str(first)) == float(str(second))
+    return bool(first == second)
 
 
 def _with(keys: list[str], more: list[str]) -> list[str]:

@@ -30,7 +30,7 @@ from pydantic_core import from_json, to_json, to_jsonable_python
 from llama_index_hybrid_rerank.bm25 import Address, LiveSegment
 from llama_index_hybrid_rerank.compat.node_layout import unvalidated
 from llama_index_hybrid_rerank.errors import InputError, StoreError
-from llama_index_hybrid_rerank.filters.meaning import fields_of
+from llama_index_hybrid_rerank.filters.meaning import NodeFields
 
 Fetch = Callable[[Sequence[Address]], list[bytes]]  # the records of live documents
 
@@ -117,11 +117,11 @@ def decode_hits(records: Sequence[bytes], scores: Sequence[float]) -> list[NodeW
     ]
 
 
-def decode_filter_fields(records: Sequence[bytes]) -> Iterator[dict[str, Any]]:
+def decode_filter_fields(records: Sequence[bytes]) -> Iterator[NodeFields]:
     """Each node's `filter_fields`, without the cost of building the node."""
     for fields in _parse(records):
         source = fields.get("relationships", {}).get(NodeRelationship.SOURCE.value)
-        yield fields_of(unpack_metadata(fields.get("metadata", {})), source and source["node_id"])
+        yield NodeFields(unpack_metadata(fields.get("metadata", {})), source and source["node_id"])
 
 
 def live_pages(part: LiveSegment, fetch: Fetch) -> Iterator[tuple[list[int], list[bytes]]]:

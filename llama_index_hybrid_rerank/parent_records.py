@@ -31,6 +31,11 @@ def load_parent(docstore: BaseDocumentStore, parent_id: str) -> BaseNode | None:
     return None if stored is None else _restored(stored)
 
 
+def has_filed_parents(docstore: BaseDocumentStore, ref_doc_id: str | None) -> bool:
+    """Whether `save_parents` stored this document's parents, and not another parser's user."""
+    return docstore.get_ref_doc_info(f"{ref_doc_id}{_SUFFIX}") is not None
+
+
 def delete_parents(docstore: BaseDocumentStore, ref_doc_id: str) -> None:
     """Remove a document's parents, if it has any."""
     docstore.delete_ref_doc(f"{ref_doc_id}{_SUFFIX}", raise_error=False)

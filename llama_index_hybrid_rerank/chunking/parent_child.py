@@ -96,11 +96,12 @@ class ParentChildChunker(Chunker):
             for start, end in Cutter(text, section, self._parent_size).pieces():
                 parent = _parent(factory, ChunkSpan(start, end, (section.path,)))
                 parents.append(parent)
-                link = link_to(parent)
+                link, first = link_to(parent), len(children)
                 for span in self.split(text, [section._replace(start=start, end=end)], limit):
                     child_spans.append(span)
                     children.append(factory.chunk(span, ids))
                     children[-1].relationships[NodeRelationship.PARENT] = link
+                parent.relationships[NodeRelationship.CHILD] = list(map(link_to, children[first:]))
         self._children.finish(text.content, child_spans, children)
         if self.include_prev_next_rel:
             link_neighbours(parents)

@@ -2,13 +2,17 @@
 
 import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from llama_index.core import VectorStoreIndex
 from llama_index.core.callbacks import CallbackManager
+from llama_index.core.constants import DATA_KEY
 from llama_index.core.embeddings import BaseEmbedding
 from llama_index.core.retrievers import BaseRetriever, QueryFusionRetriever, VectorIndexRetriever
 from llama_index.core.schema import BaseComponent
+from llama_index.core.storage.docstore import BaseDocumentStore
+from llama_index.core.storage.docstore.keyval_docstore import KVDocumentStore
+from llama_index.core.storage.index_store import SimpleIndexStore
 from llama_index.core.storage.storage_context import DEFAULT_VECTOR_STORE
 from llama_index.core.vector_stores import SimpleVectorStore
 from llama_index.core.vector_stores.types import BasePydanticVectorStore
@@ -41,9 +45,23 @@ def replace_vector_store(index: VectorStoreIndex, store: BasePydanticVectorStore
     index._vector_store = index.storage_context.vector_stores[DEFAULT_VECTOR_STORE] = store
 
 
-def write_marks(store: SimpleVectorStore) -> Mapping[str, object]:
-    """For each node, an object that the store replaces with a new one at each write of it."""
-    return dict(store.data.metadata_dict or store.data.embedding_dict)
+def stored_record(docstore: BaseDocumentStore, node_id: str) -> Mapping[str, Any] | None:
+    """A node's fields as the docstore holds them, unparsed. None if it lacks it, or cannot say."""
+    if type(docstore).get_document is not KVDocumentStore.get_document:
+        return None
+    docstore = cast(KVDocumentStore, docstore)
+    record = docstore._kvstore.get(node_id, collection=docstore._node_collection)
+    fields = record and record.get(DATA_KEY)
+    return fields if isinstance(fields, dict) else None
+
+
+def last_write_of(index: VectorStoreIndex) -> object:
+    """An object that the index replaces as each of its writes ends. None if it is on a server."""
+    store = index.storage_context.index_store
+    if not isinstance(store, SimpleIndexStore):
+        return None
+    record = store._kvstore.get(index.index_id, collection=store._collection)
+    return record and record[DATA_KEY]
 
 
 def has_stock_query(store: SimpleVectorStore) -> bool:

@@ -3,11 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from llama_index_hybrid_rerank.compat.indexes import is_named
-
-
-def is_postgres_store(store: object) -> bool:
-    return is_named(store, "PGVectorStore")
+from llama_index.core.schema import BaseNode
+from llama_index.core.vector_stores.types import VectorStoreQueryResult
 
 
 def table_of(store: Any) -> Any:
@@ -33,3 +30,20 @@ def with_query_hook(store: Any, change: Callable[[Any], Any]) -> Any:
     view = store.model_copy()
     view._customize_query_fn = customize
     return view
+
+
+def read_rows_with(view: Any, node_of: Callable[[Any], BaseNode]) -> None:
+    """Have a copy of the store make each hit with `node_of`, from its row."""
+
+    def result(rows: list[Any]) -> VectorStoreQueryResult:
+        nodes = list(map(node_of, rows))
+        for node, row in zip(nodes, rows, strict=True):
+            if row.custom_fields:  # what the user's hook selected
+                node.metadata["custom_fields"] = row.custom_fields
+        return VectorStoreQueryResult(
+            nodes=nodes,
+            similarities=[row.similarity for row in rows],
+            ids=[row.node_id for row in rows],
+        )
+
+    vars(view)["_db_rows_to_query_result"] = result

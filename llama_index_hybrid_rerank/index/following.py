@@ -1,62 +1,71 @@
-"""A lexical store beside a plain index, whose writes do not reach it."""
+"""The lexical store that an engine searches: checked against its index, and kept up with it."""
 
 import logging
-import operator
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
-from itertools import islice
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
-from llama_index.core.schema import BaseNode, NodeWithScore
+from llama_index.core.schema import BaseNode, NodeWithScore, TextNode
+from llama_index.core.utils import iter_batch
 from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.analysis import Analyzer
-from llama_index_hybrid_rerank.filters.refill import refill
+from llama_index_hybrid_rerank.analysis.languages import check_same_language
+from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.index.backends.base import PAGE_SIZE
-from llama_index_hybrid_rerank.index.mirror import mirror, same_content, upsert_changed
+from llama_index_hybrid_rerank.index.backends.simple import SimpleBackend
+from llama_index_hybrid_rerank.index.checking import Checker, Memo, Search, Verdicts, memo_of
+from llama_index_hybrid_rerank.index.hybrid_store import HybridVectorStore
+from llama_index_hybrid_rerank.index.local_writes import LocalWrites
+from llama_index_hybrid_rerank.index.mirror import Deletes, Mirror
+from llama_index_hybrid_rerank.index.refresher import Refresher
 from llama_index_hybrid_rerank.index.view import IndexView
 from llama_index_hybrid_rerank.stores.base import LexicalStore, ScoringAttributes, settings_of
+from llama_index_hybrid_rerank.stores.embedded.store import file_of
+from llama_index_hybrid_rerank.stores.remote.server import ServerUnavailableError
+from llama_index_hybrid_rerank.stores.remote.store import RemoteStore
 from llama_index_hybrid_rerank.stores.settings import StoreSettings
+from llama_index_hybrid_rerank.stores.text import check_query
 from llama_index_hybrid_rerank.support.concurrency import CopyableLock
 
 logger = logging.getLogger(__name__)
 
+_OUTAGES = (ServerUnavailableError, ConnectionError, TimeoutError)
 
-@dataclass
-class _RequestScope:
-    caught_up: list["FollowingStore"] = field(default_factory=list)
-    is_open: bool = True  # a task that was started inside can outlive it, with its context
-
-
-_scope: ContextVar[_RequestScope | None] = ContextVar("request_scope", default=None)
-
-
-@contextmanager
-def one_request() -> Iterator[None]:
-    """Inside, each following store looks for the index's new nodes only at its first search."""
-    outer, scope = _scope.get(), _RequestScope()
-    token = _scope.set(outer if outer and outer.is_open else scope)
-    try:
-        yield
-    finally:
-        scope.is_open = False
-        _scope.reset(token)
+# For each open file, the sources that it has caught up with: a second engine need not look again.
+_restarted: "weakref.WeakKeyDictionary[object, set[str | None]]" = weakref.WeakKeyDictionary()
 
 
 class FollowingStore(ScoringAttributes, LexicalStore):
     """Checks every node that it reads against the index, so none is deleted or out of date.
 
-    Changed nodes are written again. Deleted ones are removed from a store that is `owned`, and
-    only hidden in the user's own, which may serve other indexes. New ones are found at each
-    request if the back end has `versions`, and otherwise by `refresh`.
+    Deleted nodes are removed from a store that is `owned`, or a `wrapper`'s. The user's own may
+    serve other indexes, so there they are only hidden, unless it refreshes by itself.
     """
 
-    def __init__(self, view: IndexView, store: LexicalStore, *, owned: bool) -> None:
-        self._view, self._store, self._owned = view, store, owned
-        self._lock = CopyableLock()
-        self._can_check = True
-        self._versions: dict[str, object] = {}
+    def __init__(
+        self,
+        view: IndexView,
+        store: LexicalStore,
+        *,
+        owned: bool,
+        wrapper: HybridVectorStore | None = None,
+    ) -> None:
+        self.view, self.wrapper, self._store, self._owned = view, wrapper, store, owned
+        self._mirror = Mirror(store) if wrapper is None else wrapper._mirror
+        # Beside a store without text, the wrapper's lexical store is ahead of the docstore.
+        is_ahead = wrapper is not None and not wrapper.stores_text
+        self._checker = Checker(
+            view, self._mirror, "nothing" if is_ahead else "all" if owned else "changes"
+        )
+        is_local = wrapper is None and isinstance(view.backend, SimpleBackend)
+        self._local = LocalWrites(view, self._mirror, deletes=owned) if is_local else None
+        self._language: str | None = None
+        self._start_is_due = False
+        self._starting = CopyableLock()
+        self._interval: float | None = None
+        self._refresher: Refresher | None = None
 
     # Asked each time: a store on a server learns its settings from whoever wrote first.
 
@@ -78,54 +87,97 @@ class FollowingStore(ScoringAttributes, LexicalStore):
     def method(self) -> str:
         return self.settings.method
 
+    @property
+    def language(self) -> str:
+        """While its server is down, the one that the store was opened with."""
+        if self._start_is_due and isinstance(self._store, RemoteStore):
+            return self._store._request.for_new_store().analyzer.language
+        return self.analyzer.language
+
     def node_terms(self, node: BaseNode) -> list[str]:
         return self._store.node_terms(node)
 
-    def fill(self) -> None:
-        """Give a new store the index's nodes."""
-        if self._view.backend.has_versions:
-            self._catch_up()
-        elif self._store.count() == 0:
-            upsert_changed(self._store, self._view.iter_nodes())
+    def start(self, language: str | None, interval: float | None, *, degrade: bool) -> None:
+        """Fill a new store, or catch an old file up. With `degrade`, an outage only delays it."""
+        self._language, self._interval, is_current = language, interval, False
+        if interval is not None:
+            self._check_listing()
+        try:
+            is_current = self._start()
+        except _OUTAGES as error:
+            if not degrade:
+                raise
+            self._start_is_due = True
+            logger.warning(
+                "%s. Searches go on without BM25 until it answers, in the language %r.",
+                *(error, language or self.language),
+            )
+        if interval is not None:
+            self.keep_up(interval, at_once=not is_current)
+
+    def keep_up(self, interval: float, *, at_once: bool = True) -> None:
+        self.stop()
+        self._interval = interval
+        self._refresher = Refresher(
+            self._refresh_unasked,
+            interval,
+            survives_a_fork=self.view.backend.survives_a_fork,
+            at_once=at_once,
+        )
+        weakref.finalize(self, partial(self._refresher.stop, wait=False))
+
+    def stop(self) -> None:
+        """End the refreshing. Searches go on."""
+        if self._refresher is not None:
+            self._refresher.stop()
+        self._refresher = self._interval = None
 
     def refresh(self) -> None:
-        """Read the whole index again, to learn of new nodes."""
-        with self._lock:
-            (mirror if self._owned else upsert_changed)(self._store, self._view.iter_nodes())
+        """Take in all that was written since the last refresh."""
+        if self.wrapper is not None:
+            self.wrapper._refresh(self.view, "exactly")
+        else:
+            self._mirror.refresh(self.view, "exactly" if self._owned else self._deletes)
+
+    def search(
+        self, query: str, *, top_k: int, filters: MetadataFilters | None = None
+    ) -> list[NodeWithScore]:
+        return self._search(Search(check_query(query), self._checked_search((), top_k), filters))
 
     def search_terms(
         self, terms: Sequence[str], *, top_k: int, filters: MetadataFilters | None = None
     ) -> list[NodeWithScore]:
-        self._catch_up()
-        repaired: set[str] = set()
-        stale: dict[str, BaseNode | None] = {}
+        top_k = self._checked_search(terms, top_k)
+        return self._search(Search(tuple(terms), top_k, filters))
 
-        def search(depth: int) -> list[NodeWithScore]:
-            nonlocal stale
-            while True:  # a repair changes the scores
-                hits = self._store.search_terms(terms, top_k=depth, filters=filters)
-                stale = self._stale([hit.node for hit in hits])
-                if not self._repair(stale, repaired):
-                    return hits
-
-        return refill(search, lambda hits: (h for h in hits if h.node_id not in stale), top_k)
+    def live_nodes(
+        self, node_ids: Sequence[str], filters: MetadataFilters | None
+    ) -> Verdicts | None:
+        """These nodes as the index has them, whether or not BM25 does. None if it cannot say."""
+        if self.view.backend.store.stores_text:
+            return self._checker.ask([TextNode(id_=key) for key in node_ids], filters)
+        found = self.view.fetch(node_ids)
+        if self.view.takes_in_unlisted and (rest := [k for k in node_ids if k not in found]):
+            found |= self.view.current(self._store.get_nodes(rest))
+        return {key: found.get(key) for key in node_ids}
 
     def get_nodes(self, node_ids: Sequence[str]) -> list[BaseNode]:
-        self._catch_up()
-        return self._current(self._store.get_nodes(node_ids))
+        self._catch_up(memo_of(self))
+        return self._checker.current(self._store.get_nodes(node_ids))
 
     def iter_nodes(self) -> Iterator[BaseNode]:
-        self._catch_up()
-        stored = iter(self._store.iter_nodes())
-        while page := list(islice(stored, PAGE_SIZE)):
-            yield from self._current(page)
+        self._catch_up(memo_of(self))
+        for page in iter_batch(self._store.iter_nodes(), PAGE_SIZE):
+            yield from self._checker.current(page)
 
     def count(self) -> int:
         """The number of nodes that a search could return. Each is checked against the index."""
         return sum(1 for _ in self.iter_nodes())
 
     def add(self, nodes: Sequence[BaseNode]) -> list[str]:
-        return self._store.add(nodes)
+        node_ids = self._store.add(nodes)
+        self._mirror.doubt(node_ids)
+        return node_ids
 
     def delete(self, ref_doc_id: str) -> None:
         self._store.delete(ref_doc_id)
@@ -139,62 +191,88 @@ class FollowingStore(ScoringAttributes, LexicalStore):
         self._store.clear()
 
     def close(self) -> None:
+        self.stop()
         self._store.close()
 
-    def _catch_up(self) -> None:
-        """Take in what was written since the last look, where the back end can tell."""
-        if not self._view.backend.has_versions:
-            return
-        with self._lock:
-            scope = _scope.get()
-            caught_up = scope.caught_up if scope and scope.is_open else []
-            if self not in caught_up:
-                self._apply_writes()
-                caught_up.append(self)
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_refresher": None}  # a copy starts its own, at its first search
 
-    def _apply_writes(self) -> None:
-        known, now = self._versions, self._view.backend.versions()
-        if len(now) == len(known) and all(map(operator.is_, now.values(), known.values())):
-            return
-        written = [key for key, version in now.items() if known.get(key) is not version]
-        # An id that the docstore lacks is mid-insert, or another index's: it is tried again.
-        unread = set(written) - upsert_changed(self._store, self._view.fetch(written).values())
-        if self._owned and (deleted := sorted(known.keys() - now.keys())):
-            self._store.delete_nodes(deleted)
-        self._versions = {key: version for key, version in now.items() if key not in unread}
+    @property
+    def _deletes(self) -> Deletes:
+        if self._owned or self.wrapper is not None:
+            return "all"
+        return "none" if self._interval is None else "seen"
 
-    def _current(self, nodes: list[BaseNode]) -> list[BaseNode]:
-        stale = self._stale(nodes)
-        return [now for node in nodes if (now := stale.get(node.node_id, node)) is not None]
+    def _start(self) -> bool:
+        """Whether the store is now known to be current."""
+        if self._language is not None:
+            check_same_language(self._language, self.analyzer.language, "the lexical store")
+        is_empty = self._store.count() == 0
+        with self._starting:
+            if self.wrapper is not None:
+                self.wrapper.fill(self.view.index)
+            elif self._local is not None:
+                self._local.start(self._deletes)
+            elif is_empty:
+                self._mirror.refresh(self.view, self._deletes)
+            is_current = is_empty or self._local is not None
+            if (file := file_of(self._store)) is not None:
+                is_current = is_current or self._restart(_restarted.setdefault(file, set()))
+                _restarted.setdefault(file, set()).add(self.view.name)
+            self._checker.probe(wrapped=self.wrapper is not None, just_filled=is_empty)
+            self._start_is_due = False
+        return is_current
 
-    def _repair(self, stale: dict[str, BaseNode | None], repaired: set[str]) -> bool:
-        """Whether anything was written. No node is written twice, in case it keeps changing."""
-        deleted = [key for key, node in stale.items() if node is None and self._owned]
-        changed = [node for key, node in stale.items() if node and key not in repaired]
-        if deleted:
-            self._store.delete_nodes(deleted)
-        if changed:
-            self._store.add(changed)
-            repaired.update(node.node_id for node in changed)
-        return bool(deleted or changed)
-
-    def _stale(self, nodes: list[BaseNode]) -> dict[str, BaseNode | None]:
-        """For each node that is out of date, its current version, or None if it is gone."""
-        doubtful = [node for node in nodes if not self._view.unchanged(node)]
-        if not doubtful or not self._can_check:
-            return {}
+    def _restart(self, done: set[str | None]) -> bool:
+        """Read what was written while the file was closed. Without that it is still safe."""
+        if self.view.name in done:
+            return False
         try:
-            current = self._view.fetch([node.node_id for node in doubtful])
-        except NotImplementedError:
-            self._can_check = False
-            logger.warning(
-                "%s cannot fetch nodes by id, so BM25 will not notice deletes or changes. Wrap it "
-                "in a HybridVectorStore.",
-                type(self._view.backend.store).__name__,
-            )
-            return {}
-        return {
-            node.node_id: current.get(node.node_id)
-            for node in doubtful
-            if node.node_id not in current or not same_content(node, current[node.node_id])
-        }
+            self._refresh_unasked()
+        except ConfigurationError:  # a store that cannot list
+            return False
+        except Exception as error:
+            logger.warning("BM25 could not catch up with the index: %r", error)
+            return False
+        return True
+
+    def _check_listing(self) -> None:
+        if not self.view.backend.is_known:
+            try:
+                next(iter(self.view.listing()), None)
+            except ConfigurationError as error:
+                raise ConfigurationError(
+                    f"refresh_interval= needs a vector store that can list its nodes, and "
+                    f"{type(self.view.backend.store).__name__} cannot. Leave it out, and have all "
+                    "hosts write through a HybridVectorStore, with a lexical store on a server."
+                ) from error
+
+    def _refresh_unasked(self, stopped: Callable[[], bool] = lambda: False) -> None:
+        if self.wrapper is not None:
+            self.wrapper._refresh(self.view, "all", stopped)
+        else:
+            self._mirror.refresh(self.view, self._deletes, stopped)
+
+    def _search(self, search: Search) -> list[NodeWithScore]:
+        memo = memo_of(self)
+        self._catch_up(memo)
+        return self._checker.search(search, memo)
+
+    def _catch_up(self, memo: Memo) -> None:
+        """What is done once for each request, before its first read."""
+        with memo.lock:
+            if memo.caught_up:
+                return
+            if self._start_is_due:
+                self._start()
+            if self._refresher is not None:
+                self._refresher.resume()
+            elif self._interval is not None:
+                with self._starting:
+                    if self._refresher is None:
+                        self.keep_up(self._interval)
+            if self._local is not None:
+                self._local.take_in()
+            if memo.plan is not None and self.view.backend.store.stores_text:
+                self._checker.prepare(list(memo.plan(self)), memo)
+            memo.caught_up = True

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 from llama_index.core.schema import NodeWithScore
 from llama_index.core.vector_stores.types import (
@@ -18,8 +17,9 @@ from llama_index_hybrid_rerank.filters.meaning import combine_filters
 from llama_index_hybrid_rerank.filters.refill import refill
 from llama_index_hybrid_rerank.fusion import fuse
 from llama_index_hybrid_rerank.results import rescored
-from llama_index_hybrid_rerank.stores.base import LexicalStore
 from llama_index_hybrid_rerank.support.concurrency import submit
+
+LexicalSearch = Callable[[str, int, MetadataFilters | None], list[NodeWithScore]]
 
 LEXICAL_MODES = (VectorStoreQueryMode.SPARSE, VectorStoreQueryMode.TEXT_SEARCH)
 BM25_MODES = (*LEXICAL_MODES, VectorStoreQueryMode.HYBRID)
@@ -28,7 +28,7 @@ BM25_MODES = (*LEXICAL_MODES, VectorStoreQueryMode.HYBRID)
 def hybrid_search(
     query: VectorStoreQuery,
     dense_search: Callable[[VectorStoreQuery], list[NodeWithScore]],
-    lexical_store: LexicalStore,
+    lexical_search: LexicalSearch,
 ) -> list[NodeWithScore]:
     """Min-max fusion, in which `alpha` weighs the dense side: 0 is BM25 alone, 1 dense alone."""
     if query.doc_ids:
@@ -36,7 +36,7 @@ def hybrid_search(
         filters = combine_filters(query.filters, MetadataFilters(filters=[within]))
         query = replace(query, filters=filters)
     if query.mode in LEXICAL_MODES:
-        return _lexical_search(query, lexical_store)
+        return _lexical_search(query, lexical_search)
     if query.mode != VectorStoreQueryMode.HYBRID:
         return dense_search(query)
     alpha = 0.5 if query.alpha is None else query.alpha
@@ -45,10 +45,10 @@ def hybrid_search(
     top_k = query.hybrid_top_k or query.similarity_top_k
     dense_query = replace(query, mode=VectorStoreQueryMode.DEFAULT, alpha=None, sparse_top_k=None)
     if alpha == 0:
-        return _lexical_search(query, lexical_store)[:top_k]
+        return _lexical_search(query, lexical_search)[:top_k]
     if alpha == 1:
         return dense_search(dense_query)[:top_k]
-    lexical = submit(_lexical_search, query, lexical_store)
+    lexical = submit(_lexical_search, query, lexical_search)
     lists = [dense_search(dense_query), lexical.result()]
     by_id = {hit.node_id: hit for hits in reversed(lists) for hit in hits}
     fused = fuse(
@@ -59,13 +59,13 @@ def hybrid_search(
     return [rescored(by_id[item.key], item.score) for item in fused[:top_k]]
 
 
-def _lexical_search(query: VectorStoreQuery, store: LexicalStore) -> list[NodeWithScore]:
+def _lexical_search(query: VectorStoreQuery, search: LexicalSearch) -> list[NodeWithScore]:
     if query.query_str is None:
         raise InputError(f"A query in {query.mode.value} mode needs query_str")
-    search = partial(store.search, query.query_str, filters=query.filters)
+    question = query.query_str
     allowed = None if query.node_ids is None else set(query.node_ids)
     return refill(
-        lambda depth: search(top_k=depth),
+        lambda depth: search(question, depth, query.filters),
         lambda hits: (hit for hit in hits if allowed is None or hit.node_id in allowed),
         query.sparse_top_k or query.similarity_top_k,
     )

@@ -10,8 +10,9 @@ from typing import Any, Self
 import fsspec
 from llama_index.core import VectorStoreIndex
 from llama_index.core.bridge.pydantic import BaseModel, PrivateAttr
-from llama_index.core.schema import BaseNode
+from llama_index.core.schema import BaseNode, NodeWithScore
 from llama_index.core.storage.docstore import BaseDocumentStore
+from llama_index.core.utils import iter_batch
 from llama_index.core.vector_stores.types import (
     BasePydanticVectorStore,
     MetadataFilters,
@@ -27,10 +28,12 @@ from llama_index_hybrid_rerank.filters.meaning import (
     normalize_filters,
 )
 from llama_index_hybrid_rerank.index.backends import backend_for
-from llama_index_hybrid_rerank.index.backends.base import VectorBackend
+from llama_index_hybrid_rerank.index.backends.base import NOT_OFFERED, PAGE_SIZE, VectorBackend
+from llama_index_hybrid_rerank.index.checking import Checker, Memo, Search
 from llama_index_hybrid_rerank.index.hybrid_query import BM25_MODES, hybrid_search
-from llama_index_hybrid_rerank.index.mirror import mirror
-from llama_index_hybrid_rerank.index.view import IndexView
+from llama_index_hybrid_rerank.index.mirror import Deletes, Mirror
+from llama_index_hybrid_rerank.index.view import IndexView, StoreView
+from llama_index_hybrid_rerank.index.wrapped_nodes import WrappedNodes
 from llama_index_hybrid_rerank.parent_records import delete_parents, delete_parents_where
 from llama_index_hybrid_rerank.stores.base import LexicalStore
 from llama_index_hybrid_rerank.stores.text import searchable_text
@@ -54,10 +57,9 @@ class HybridVectorStore(BasePydanticVectorStore):
     _lexical: LexicalStore = PrivateAttr()
     # Two writers of one node must reach both stores in the same order.
     _writing: CopyableLock = PrivateAttr(default_factory=CopyableLock)
-    # Nodes that only a textless vector store took: nothing else could give them to `sync`.
-    _unwritten: dict[str, BaseNode] = PrivateAttr(default_factory=dict)
-    # For a store such as Faiss, which answers with ids of its own.
-    _node_id_of: dict[str, str] = PrivateAttr(default_factory=dict)
+    _mirror: Mirror = PrivateAttr()
+    _held: WrappedNodes = PrivateAttr()
+    _checker: Checker | None = PrivateAttr(default=None)
     _docstore: BaseDocumentStore | None = PrivateAttr()
     _filled: bool = PrivateAttr(default=False)
     # The lexical store was written to while it still lacked the vector store's earlier nodes.
@@ -85,6 +87,8 @@ class HybridVectorStore(BasePydanticVectorStore):
         self._backend = backend_for(vector_store)
         self._lexical = lexical_store
         self._docstore = docstore
+        self._mirror = Mirror(lexical_store)
+        self._held = WrappedNodes(self._backend, self._mirror, self._writing)
 
     @classmethod
     def class_name(cls) -> str:
@@ -116,15 +120,8 @@ class HybridVectorStore(BasePydanticVectorStore):
         A vector store that keeps no text needs `index`, whose docstore has it.
         """
         with self._writing:
-            if index is None:
-                mirror(self._lexical, self._backend.all_nodes(self._lookup))
-            else:
-                view = IndexView(index)
-                mirror(self._lexical, chain(view.iter_nodes(), self._nodes_beside(view)))
-            self._unwritten.clear()
-            self._fill_is_due = False
-            if index is not None:
-                self._remember_ids(list(index.index_struct.nodes_dict.items()))
+            self._mirror.distrust()
+            self._refresh(None if index is None else IndexView(index), "exactly")
 
     def fill(self, index: VectorStoreIndex | None = None) -> None:
         """`sync`, if the lexical store is empty: beside existing vectors it would find nothing."""
@@ -140,7 +137,7 @@ class HybridVectorStore(BasePydanticVectorStore):
         self._fill_before_first_write()
         with self._both("add", lambda: self._add_lexical(nodes)):
             vector_ids = self._backend.add(nodes, **kwargs)
-            self._remember_ids(zip(vector_ids, (node.node_id for node in nodes), strict=False))
+            self._held.remember_ids(zip(vector_ids, (node.node_id for node in nodes), strict=False))
         return vector_ids
 
     def delete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
@@ -182,10 +179,10 @@ class HybridVectorStore(BasePydanticVectorStore):
         if query.mode in BM25_MODES:
             self._fill_before_first_read()
         elif query.filters is None or self._backend.runs_any_filter:
-            self._backend.recover_fields(query.filters, self._lookup)
+            self._backend.recover_fields(query.filters, self._held.lookup)
             return self._backend.query(query, **kwargs)
-        dense_search = partial(self._backend.search, lookup=self._lookup, **kwargs)
-        hits = hybrid_search(query, dense_search, self._lexical)
+        dense_search = partial(self._backend.search, lookup=self._held.lookup, **kwargs)
+        hits = hybrid_search(query, dense_search, self._lexical_search)
         return VectorStoreQueryResult(
             nodes=[hit.node for hit in hits],
             similarities=[hit.score or 0.0 for hit in hits],
@@ -250,14 +247,43 @@ class HybridVectorStore(BasePydanticVectorStore):
                     "succeeded, so the two differ. Call sync() to repair it."
                 ) from error
 
+    def _refresh(
+        self, view: IndexView | None, deletes: Deletes, stopped: Callable[[], bool] = lambda: False
+    ) -> None:
+        unwritten = dict(self._held.unwritten)
+        self._mirror.refresh(self._held.source(view), deletes, stopped)
+        if stopped():
+            return
+        for key, node in unwritten.items():
+            if self._held.unwritten.get(key) is node:
+                self._held.unwritten.pop(key, None)
+        self._fill_is_due = False
+        if view is not None:
+            self._held.remember_ids(list(view.index.index_struct.nodes_dict.items()))
+
+    def _checked(self) -> Checker:
+        if self._checker is None:
+            checker = Checker(StoreView(self._backend), self._mirror, "nothing")
+            checker.probe(wrapped=True)
+            self._checker = checker
+        return self._checker
+
+    def _lexical_search(
+        self, query: str, top_k: int, filters: MetadataFilters | None
+    ) -> list[NodeWithScore]:
+        return self._checked().search(Search(query, top_k, filters), Memo())
+
     def _nodes(self, node_ids: list[str] | None) -> Iterable[BaseNode]:
-        """Ids are looked up in the vector store, which is the truth, if it can do that."""
-        if node_ids is not None and self.stores_text:
+        """From the vector store, which is the truth, as far as it can say."""
+        if self.stores_text and (node_ids is not None or self._backend.is_known):
+            if node_ids is None:
+                return self._backend.iter_nodes()
             with suppress(NotImplementedError):
                 found = {node.node_id: node for node in self._backend.fetch(node_ids)}
                 return [found[key] for key in dict.fromkeys(node_ids) if key in found]
         self._fill_before_first_read()
-        return self._lexical.iter_nodes() if node_ids is None else self._lexical.get_nodes(node_ids)
+        kept = self._lexical.iter_nodes() if node_ids is None else self._lexical.get_nodes(node_ids)
+        return chain.from_iterable(map(self._checked().current, iter_batch(kept, PAGE_SIZE)))
 
     def _fill_before_first_read(self) -> None:
         if not self._filled:
@@ -277,50 +303,24 @@ class HybridVectorStore(BasePydanticVectorStore):
             passes = compile_filters(filters)
             delete_parents_where(self._docstore, lambda parent: passes(filter_fields(parent)))
 
-    def _remember_ids(self, pairs: Iterable[tuple[str, str]]) -> None:
-        if not self.stores_text:
-            self._node_id_of.update(pair for pair in pairs if pair[0] != pair[1])
-
     def _add_lexical(self, nodes: Sequence[BaseNode]) -> None:
         try:
             self._lexical.add(nodes)
         except Exception:
             if not self.stores_text:
-                self._unwritten.update({node.node_id: node for node in nodes})
+                self._held.unwritten.update({node.node_id: node for node in nodes})
             raise
+        finally:
+            self._mirror.doubt(node.node_id for node in nodes)
         for node in nodes:
-            self._unwritten.pop(node.node_id, None)
+            self._held.unwritten.pop(node.node_id, None)
 
     def _select(self, node_ids: list[str] | None, filters: MetadataFilters | None) -> list[str]:
         """The ids to delete, by our meaning of the filters, which other stores do not share."""
         if filters is None:
             return list(node_ids or ())
         try:
-            matching = self._backend.matching_ids(filters, self._lookup)
-        except (NotImplementedError, AssertionError):
+            matching = self._backend.matching_ids(filters, self._held.lookup)
+        except NOT_OFFERED:
             matching = [node.node_id for node in self.get_nodes(node_ids, filters)]
         return matching if node_ids is None else sorted(set(matching).intersection(node_ids))
-
-    def _nodes_beside(self, view: IndexView) -> Iterator[BaseNode]:
-        """Those of the vector store that the index does not list, wherever their text is."""
-        foreign = view.foreign_ids()
-        kept = {node.node_id: node for node in self._lexical.get_nodes(foreign)} | self._unwritten
-        for key in foreign:
-            if node := kept.get(key) or view.index.docstore.get_document(key, raise_error=False):
-                yield node
-
-    def _lookup(self, vector_ids: Sequence[str]) -> dict[str, BaseNode]:
-        """The nodes behind the ids that a store without text returns."""
-        node_ids = {key: self._node_id_of.get(key, key) for key in vector_ids}
-        nodes = {node.node_id: node for node in self._lexical.get_nodes(list(node_ids.values()))}
-        if missing := [key for key, node_id in node_ids.items() if node_id not in nodes]:
-            with self._writing:  # they may be half way through a write
-                late = self._lexical.get_nodes([node_ids[key] for key in missing])
-                nodes.update({node.node_id: node for node in late} | self._unwritten)
-                if self._backend.held([key for key in missing if node_ids[key] not in nodes]):
-                    raise StoreError(
-                        "The lexical store lacks nodes that the vector store has, and that store "
-                        "keeps no text. Call sync(index) to read them from the index."
-                    )
-        nodes.update(self._unwritten)
-        return {key: nodes[node_id] for key, node_id in node_ids.items() if node_id in nodes}

@@ -1,7 +1,7 @@
 """The one place that chooses how BM25 follows an index.
 
-A `HybridVectorStore` writes through to its lexical store. Beside any other index, a
-`FollowingStore` checks what it reads.
+A `FollowingStore` checks what it reads from any lexical store. A `HybridVectorStore` also writes
+through to its own.
 """
 
 from llama_index.core import VectorStoreIndex
@@ -13,12 +13,19 @@ from llama_index_hybrid_rerank.index.hybrid_store import HybridVectorStore
 from llama_index_hybrid_rerank.index.view import IndexView
 from llama_index_hybrid_rerank.stores.base import LexicalStore
 from llama_index_hybrid_rerank.stores.embedded.store import BM25Store
+from llama_index_hybrid_rerank.support.checks import checked_timeout
 
 
 def lexical_store_for(
-    index: VectorStoreIndex, *, language: str | None = None, store: LexicalStore | None = None
-) -> LexicalStore:
-    """The store of the index's wrapper; or `store`, or a new one, made to follow the index."""
+    index: VectorStoreIndex,
+    *,
+    language: str | None = None,
+    store: LexicalStore | None = None,
+    refresh_interval: float | None = None,
+    degrade: bool = False,
+) -> FollowingStore:
+    """The store of the index's wrapper, or `store`, or a new one, made to follow the index."""
+    interval = checked_timeout("refresh_interval", refresh_interval)
     view = IndexView(index)
     if store is not None and not isinstance(store, LexicalStore):
         raise ConfigurationError(f"store= takes a lexical store, not {type(store).__name__}")
@@ -28,18 +35,20 @@ def lexical_store_for(
             "The index's HybridVectorStore writes to another lexical store than store=: "
             "leave store= out"
         )
-    given = store if wrapper is None else wrapper.lexical_store
-    if given is None:
-        return _following(view, BM25Store(language=language), owned=True)
-    if language is not None:  # a store on a server that is down cannot say yet
-        check_same_language(language, given.analyzer.language, "the lexical store")
-    if isinstance(given, FollowingStore):
-        return given
+    if isinstance(store, FollowingStore):
+        if language is not None:
+            check_same_language(language, store.language, "the lexical store")
+        if interval is not None:
+            store.keep_up(interval)
+        return store
     if wrapper is not None:
-        wrapper.fill(index)
-        if _holds_just_this_index(given, view):
-            return given
-    return _following(view, given, owned=False)
+        view.takes_in_unlisted = not _serves_other_indexes(view)
+        following = FollowingStore(view, wrapper.lexical_store, owned=False, wrapper=wrapper)
+    else:
+        given = BM25Store(language=language) if store is None else store
+        following = FollowingStore(view, given, owned=store is None)
+    following.start(language, interval, degrade=degrade)
+    return following
 
 
 def writes_through(index: VectorStoreIndex) -> bool:
@@ -47,31 +56,22 @@ def writes_through(index: VectorStoreIndex) -> bool:
     return _wrapper_of(index) is not None
 
 
-def refresh(index: VectorStoreIndex, store: LexicalStore) -> None:
-    """Read the whole index again into the store that `lexical_store_for` gave."""
-    if (wrapper := _wrapper_of(index)) is not None:
+def refresh(index: VectorStoreIndex, store: FollowingStore) -> None:
+    """Bring the store that `lexical_store_for` gave in line with the index."""
+    wrapper = _wrapper_of(index)
+    if wrapper is not None and wrapper is not store.wrapper:  # it was adopted since
         wrapper.sync(index)
-    if isinstance(store, FollowingStore):
-        store.refresh()
+    store.refresh()
 
 
 def _wrapper_of(index: VectorStoreIndex) -> HybridVectorStore | None:
     return index.vector_store if isinstance(index.vector_store, HybridVectorStore) else None
 
 
-def _following(view: IndexView, store: LexicalStore, *, owned: bool) -> FollowingStore:
-    following = FollowingStore(view, store, owned=owned)
-    following.fill()
-    return following
-
-
-def _holds_just_this_index(store: LexicalStore, view: IndexView) -> bool:
-    """The default vector store can serve several indexes, and forgets what was not persisted."""
-    if (held := view.backend.ids()) is None:
-        return True
+def _serves_other_indexes(view: IndexView) -> bool:
+    """The default vector store can."""
     foreign = set(view.foreign_ids())
-    is_shared = foreign and any(
+    return bool(foreign) and any(
         not foreign.isdisjoint(getattr(struct, "nodes_dict", ()))
         for struct in view.index.storage_context.index_store.index_structs()
     )
-    return not is_shared and store.count() == len(held)

@@ -1,51 +1,124 @@
 """The user's index: list, fetch and search its live nodes, whatever its vector store."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from llama_index.core import VectorStoreIndex
-from llama_index.core.schema import BaseNode, NodeWithScore
-from llama_index.core.vector_stores.types import VectorStoreQuery
+from llama_index.core.schema import BaseNode, NodeRelationship, NodeWithScore, TextNode
+from llama_index.core.vector_stores.types import MetadataFilters, VectorStoreQuery
 
-from llama_index_hybrid_rerank.compat.indexes import always_fills_docstore
+from llama_index_hybrid_rerank.compat.indexes import always_fills_docstore, stored_record
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.index.backends import backend_for
-from llama_index_hybrid_rerank.index.backends.base import looked_up
+from llama_index_hybrid_rerank.index.backends.base import (
+    Listed,
+    VectorBackend,
+    listed,
+    looked_up,
+    stamp_of,
+)
+
+_COMPARED = ("text", "metadata", "excluded_embed_metadata_keys", "excluded_llm_metadata_keys")
+_IMMUTABLE = frozenset({str, int, float, bool, type(None)})
 
 
-class IndexView:
+class StoreView:
+    """The nodes that a vector store holds now, with its own fields."""
+
+    def __init__(self, backend: VectorBackend) -> None:
+        self.backend = backend
+
+    @property
+    def name(self) -> str | None:
+        """Tells these nodes from those of other stores and indexes, in every process."""
+        return self.backend.name
+
+    def fetch(self, node_ids: Sequence[str]) -> dict[str, BaseNode]:
+        """The live nodes among these ids. NotImplementedError if the store cannot say."""
+        return _by_id(self.backend.fetch(node_ids))
+
+    def current(
+        self, nodes: Sequence[BaseNode], filters: MetadataFilters | None = None
+    ) -> dict[str, BaseNode]:
+        """Copies of the store's nodes, as it has them now, by id. One request.
+
+        Those that it has let go of are left out, and those that fail `filters` may be.
+        """
+        if self.backend.store.stores_text:
+            return _by_id(self.backend.fetch([node.node_id for node in nodes], filters))
+        return _by_id(self.backend.as_held(node.node_id, node) for node in nodes)
+
+    def listing(self) -> Iterator[Listed]:
+        return self.backend.listing()
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.backend.check_copyable()  # before an index, whose store would drop its client
+        return vars(self)
+
+
+class IndexView(StoreView):
     """The nodes that an index holds now.
 
     Its docstore alone cannot say: it keeps deleted nodes, may serve several indexes, and is empty
     over a store that keeps the text itself.
     """
 
+    # Whether what an `IngestionPipeline` wrote to a store without text counts as the index's.
+    takes_in_unlisted = False
+
     def __init__(self, index: VectorStoreIndex) -> None:
         if not isinstance(index, VectorStoreIndex):
             raise ConfigurationError(f"Expected a VectorStoreIndex, not {type(index).__name__}")
+        super().__init__(backend_for(index.vector_store))
         self.index = index
-        self.backend = backend_for(index.vector_store)
+        self._vector_id_of: dict[str, str] = {}
+
+    @property
+    def name(self) -> str | None:
+        return super().name if self.backend.store.stores_text else f"index {self.index.index_id}"
 
     def search(self, query: VectorStoreQuery, **kwargs: Any) -> list[NodeWithScore]:
         return self.backend.search(query, self._from_docstore, **kwargs)
 
     def fetch(self, node_ids: Sequence[str]) -> dict[str, BaseNode]:
-        """The live nodes among these ids. NotImplementedError if the store cannot say."""
         if self.backend.store.stores_text:
-            return {node.node_id: node for node in self.backend.fetch(node_ids)}
-        vector_ids = self.backend.vector_ids(node_ids, self.index.index_struct.nodes_dict)
-        nodes = self._from_docstore(self.backend.held(vector_ids))
-        return {node.node_id: node for node in nodes.values()}
+            return super().fetch(node_ids)
+        return _by_id(self._from_docstore(list(self._vector_ids(node_ids).values())).values())
 
-    def unchanged(self, node: BaseNode) -> bool:
-        """True if the docstore's hash shows that `node` is current; False means "fetch it"."""
-        key = node.node_id
-        return (
-            self.backend.holds(node)
-            and key in self.index.index_struct.nodes_dict
-            and self.index.docstore.get_document_hash(key) == node.hash
-        )
+    def current(
+        self, nodes: Sequence[BaseNode], filters: MetadataFilters | None = None
+    ) -> dict[str, BaseNode]:
+        if self.backend.store.stores_text:
+            return super().current(nodes, filters)
+        vector_ids, docstore = self._vector_ids([n.node_id for n in nodes]), self.index.docstore
+        found: list[BaseNode | None] = []
+        for node in nodes:
+            if (vector_id := vector_ids.get(node.node_id)) is None:
+                if self.takes_in_unlisted:
+                    found.append(self.backend.as_held(node.node_id, node))
+            elif _is_recorded(node, stored_record(docstore, node.node_id)):
+                found.append(self.backend.as_held(vector_id, node))
+            else:
+                found += self._from_docstore([vector_id]).values()
+        return _by_id(found)
+
+    def listing(self, only: Sequence[str] | None = None) -> Iterator[Listed]:
+        """Every live node; or, in a store without text, those among `only`."""
+        if self.backend.store.stores_text:
+            try:
+                yield from super().listing()
+            except ConfigurationError:
+                if not always_fills_docstore(self.index):
+                    raise
+                yield from listed(self.iter_nodes())
+            return
+        node_id_of, docstore = self.index.index_struct.nodes_dict, self.index.docstore
+        for key in self.backend.held(list(node_id_of if only is None else only)):
+            if (node_id := node_id_of.get(key)) is not None:
+                record = stored_record(docstore, node_id)
+                stamp = None if record is None else stamp_of(record, self.backend.own_fields(key))
+                yield Listed(node_id, stamp, None)
 
     def iter_nodes(self) -> Iterator[BaseNode]:
         if self.backend.store.stores_text:
@@ -63,9 +136,19 @@ class IndexView:
         own = self.index.index_struct.nodes_dict
         return [vector_id for vector_id in self.backend.ids() or () if vector_id not in own]
 
-    def __getstate__(self) -> dict[str, Any]:
-        self.backend.check_copyable()  # before the index, whose store would drop its client
-        return vars(self)
+    def _vector_ids(self, node_ids: Sequence[str]) -> dict[str, str]:
+        """What the store calls those of the nodes that the index lists."""
+        node_id_of = self.index.index_struct.nodes_dict
+
+        def known() -> dict[str, str]:
+            pairs = ((key, self._vector_id_of.get(key, key)) for key in node_ids)
+            return {key: vector_id for key, vector_id in pairs if node_id_of.get(vector_id) == key}
+
+        found = known()
+        if len(found) < len(node_ids) and self.backend.has_own_ids:
+            self._vector_id_of = {node_id: key for key, node_id in list(node_id_of.items())}
+            return known()
+        return found
 
     def _from_docstore(self, vector_ids: Sequence[str]) -> dict[str, BaseNode]:
         node_id_of, docstore = self.index.index_struct.nodes_dict, self.index.docstore
@@ -73,15 +156,35 @@ class IndexView:
             vector_id: _detached(node)
             for vector_id in vector_ids
             if (node_id := node_id_of.get(vector_id)) is not None
-            and (node := docstore.get_document(node_id, raise_error=False)) is not None
+            and (stored := docstore.get_document(node_id, raise_error=False)) is not None
+            and (node := self.backend.as_held(vector_id, stored)) is not None
         }
+
+
+def _by_id(nodes: Iterable[BaseNode | None]) -> dict[str, BaseNode]:
+    return {node.node_id: node for node in nodes if node is not None}
+
+
+def _is_recorded(node: BaseNode, record: Any) -> bool:
+    """True if the docstore's record is this node, which spares parsing it; False means "fetch"."""
+    if record is None or type(node) is not TextNode:
+        return False
+    fields = vars(node)
+    try:
+        if any(record.get(name) != fields[name] for name in _COMPARED):
+            return False
+    except ValueError:  # an array among the metadata
+        return False
+    source = record["relationships"].get(NodeRelationship.SOURCE.value)
+    return bool((source and source["node_id"]) == node.ref_doc_id)
 
 
 def _detached(node: BaseNode) -> BaseNode:
     """An in-memory docstore shares nested metadata with the nodes that it hands out."""
     for key, value in node.metadata.items():
         if isinstance(value, list | dict | set):
-            node.metadata[key] = copy.deepcopy(value)
+            is_flat = type(value) is list and _IMMUTABLE.issuperset(map(type, value))
+            node.metadata[key] = value.copy() if is_flat else copy.deepcopy(value)
     return node
 
 

@@ -88,8 +88,12 @@ class HybridQueryEngine(RetrieverQueryEngine):
         return type(self)(parts, config, self._response_synthesizer, self._reranker)
 
     def refresh(self) -> None:
-        """Read the index again, so that BM25 has nodes that were written around it."""
+        """Give BM25 what others added to the index, changed or deleted. It reads what differs."""
         refresh(self.index, self._parts.store)
+
+    def close(self) -> None:
+        """End the refreshing in the background, for all views too. The stores stay open."""
+        self._parts.store.stop()
 
     def retrieve(self, query_bundle: QueryBundle | str) -> list[NodeWithScore]:
         """The passages that the LLM would read."""

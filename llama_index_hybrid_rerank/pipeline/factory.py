@@ -47,6 +47,7 @@ def hybrid_query_engine(
     response_synthesizer: BaseSynthesizer | None = None,
     timeout: float | None = None,
     on_error: Literal["raise", "degrade"] | None = None,
+    refresh_interval: float | None = None,
     **options: Any,
 ) -> HybridQueryEngine:
     """A query engine over `index` that fuses dense and BM25 search, reranks, and answers.
@@ -67,6 +68,8 @@ def hybrid_query_engine(
         node_postprocessors: Run last, on the `top_n` passages.
         timeout: Seconds for each search and for rewriting.
         on_error: "raise" (the default), or "degrade" to go on with the stages that worked.
+        refresh_interval: Seconds between looks, in the background, for what other processes
+            added, changed or deleted. What they deleted or forbade is never served, either way.
         **options: Any field of `HybridConfig`, and LlamaIndex's options for the answer, such as
             `streaming`, `response_mode` and `text_qa_template`.
 
@@ -89,11 +92,17 @@ def hybrid_query_engine(
             f"{', '.join(answer_options)} has no effect, because response_synthesizer= is given"
         )
     filters = normalize_filters(filters)
-    store = lexical_store_for(index, language=config.language, store=store)
+    store = lexical_store_for(
+        index,
+        language=config.language,
+        store=store,
+        refresh_interval=refresh_interval,
+        degrade=on_error == "degrade",
+    )
     parts = Parts(
         view=IndexView(index),
         store=store,
-        language=config.language or store.analyzer.language,
+        language=config.language or store.language,
         filters=filters,
         reranker=own_reranker,
         expander=expander,

@@ -13,16 +13,16 @@ from llama_index.core.vector_stores.types import MetadataFilters
 from llama_index_hybrid_rerank.analysis.languages import check_same_language
 from llama_index_hybrid_rerank.config import WHOLE_POOL, HybridConfig, skims
 from llama_index_hybrid_rerank.fusion import ADAPTIVE
+from llama_index_hybrid_rerank.index.following import FollowingStore
 from llama_index_hybrid_rerank.index.view import IndexView
 from llama_index_hybrid_rerank.pipeline.options import check_threshold, reading_of
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
 from llama_index_hybrid_rerank.postprocessors.cross_encoder import CrossEncoderRerank, default_model
 from llama_index_hybrid_rerank.postprocessors.diversity import DiversityFilter
-from llama_index_hybrid_rerank.postprocessors.parents import ParentExpander
+from llama_index_hybrid_rerank.postprocessors.parents import ParentExpander, checked_against
 from llama_index_hybrid_rerank.retrievers.hybrid import HybridFusionRetriever
 from llama_index_hybrid_rerank.rewriting.base import Rewriter
 from llama_index_hybrid_rerank.rewriting.rewriters import MultiQuery
-from llama_index_hybrid_rerank.stores.base import LexicalStore
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Parts:
     """What an engine shares with its views: everything that a config cannot hold."""
 
     view: IndexView
-    store: LexicalStore
+    store: FollowingStore
     language: str
     filters: MetadataFilters | None
     reranker: BaseRerank | None  # the user's own
@@ -113,7 +113,9 @@ class Parts:
             top_n = min(config.top_n, expander.top_n or config.top_n)
             stages.append(expander.model_copy(update={"top_n": top_n}))
         return [
-            part.with_filters(self.filters) if isinstance(part, ParentExpander) else part
+            checked_against(part.with_filters(self.filters), self.store.live_nodes)
+            if isinstance(part, ParentExpander)
+            else part
             for part in (*stages, *self.node_postprocessors)
         ]
 

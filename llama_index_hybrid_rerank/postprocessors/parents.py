@@ -1,6 +1,7 @@
 """Swap small hits for the larger passages that they were cut from."""
 
 from collections.abc import Callable, Iterable, Iterator, Sized
+from itertools import islice
 from typing import Any, ClassVar, Literal, Self
 
 from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore, QueryBundle
@@ -18,17 +19,21 @@ from llama_index_hybrid_rerank.filters.meaning import (
     normalize_filters,
 )
 from llama_index_hybrid_rerank.parent_records import load_parent
+from llama_index_hybrid_rerank.postprocessors.parent_check import LiveNodes, readable_parents
 from llama_index_hybrid_rerank.results import Candidates, pin_count, rescored
 from llama_index_hybrid_rerank.support.concurrency import in_thread
 from llama_index_hybrid_rerank.support.options import CheckedOptions, invalid_options
 from llama_index_hybrid_rerank.tracing.stage import Stage, stage
+
+_ParentOf = Callable[[BaseNode], BaseNode | None]
 
 
 class ParentExpander(CheckedOptions, PicklablePostprocessor):
     """Replaces hits by their parents: each once, where its first child stood, with the best score.
 
     A hit without a parent passes through. Where a parent is over the budget or fails the filters,
-    its children stand in for it.
+    its children stand in for it. In `hybrid_query_engine` they also do where one of the parent's
+    chunks has been deleted from the vector store, or fails the filters there.
 
     Args:
         docstore: The one that `ParentChildChunker` wrote to.
@@ -56,6 +61,7 @@ class ParentExpander(CheckedOptions, PicklablePostprocessor):
     on_error: Literal["raise", "degrade"] = "raise"
     # Evaluation reads past an engine's `top_n`; that many passages are chosen as ever, and lead.
     _returned: int | None = PrivateAttr(default=None)
+    _live_nodes: LiveNodes | None = PrivateAttr(default=None)  # an engine's vector store
     _never_dropped: ClassVar[tuple[str, ...]] = ("docstore", "tokenizer")
 
     def __init__(self, *, filters: MetadataFilters | None = None, **options: Any) -> None:
@@ -110,12 +116,15 @@ class ParentExpander(CheckedOptions, PicklablePostprocessor):
         placed: dict[int, NodeWithScore] = {}
         room = self.token_budget
         served: set[str] = set()
-        for at in self._turns(allowed, families):
+        turns = list(self._turns(allowed, families))
+        leaders = [families[_family_id(allowed[at])][0] for at in turns]
+        parent_of = self._parent_reader(leaders, step)
+        for at in turns:
             hit = allowed[at]
             family = _family_id(hit)
             if family in served or hit.node_id in served:
                 continue
-            for passage in self._offers(hit, families[family], step):
+            for passage in self._offers(hit, families[family], parent_of):
                 cost = self._cost(passage.node)
                 if passes(filter_fields(passage.node)) and (room is None or cost <= room):
                     room = None if room is None else room - cost
@@ -150,32 +159,61 @@ class ParentExpander(CheckedOptions, PicklablePostprocessor):
         return dict.fromkeys([*ahead, *range(len(hits))])
 
     def _offers(
-        self, hit: NodeWithScore, family: list[NodeWithScore], step: Stage
+        self, hit: NodeWithScore, family: list[NodeWithScore], parent_of: _ParentOf
     ) -> Iterator[NodeWithScore]:
         """What may stand in a hit's place, the fuller first. A parent is offered only once."""
-        if hit is family[0] and (parent := self._parent(hit.node, step)) is not None:
+        if hit is family[0] and (parent := parent_of(hit.node)) is not None:
             scores = [child.score for child in family if child.score is not None]
             pinned = max(family, key=pin_count)
             yield rescored(pinned, max(scores, default=None)).model_copy(update={"node": parent})
         yield rescored(hit, hit.score)
 
-    def _parent(self, child: BaseNode, step: Stage) -> BaseNode | None:
-        if child.parent_node is None:
-            return None
-        try:
-            parent = load_parent(self.docstore, child.parent_node.node_id)
-            if parent is None or parent.ref_doc_id != child.ref_doc_id:
-                raise StoreError(
-                    f"The docstore lacks the parent of chunk {child.node_id} of document "
-                    f"{child.ref_doc_id!r}. Use the docstore that ParentChildChunker wrote to, "
-                    "persist it with the index, and index a document whenever you chunk it."
-                )
-        except Exception as error:
+    def _parent_reader(self, hits: list[NodeWithScore], step: Stage) -> _ParentOf:
+        """Reads the parents of `hits` as they are asked for, as many at once as may be served."""
+        pending = iter({hit.node_id: hit.node for hit in hits if hit.node.parent_node}.values())
+        read: dict[str, BaseNode | Exception | None] = {}
+
+        def parent_of(child: BaseNode) -> BaseNode | None:
+            while child.parent_node is not None and child.node_id not in read:
+                read.update(self._read(list(islice(pending, self.top_n))))
+            parent = read.get(child.node_id)
+            if not isinstance(parent, Exception):
+                # An in-memory docstore shares nested metadata.
+                return None if parent is None else parent.model_copy(deep=True)
             if self.on_error == "raise":
-                raise
-            step.degrade(error)
+                raise parent
+            step.degrade(parent)
             return None
-        return parent.model_copy(deep=True)  # An in-memory docstore shares nested metadata.
+
+        return parent_of
+
+    def _read(self, children: list[BaseNode]) -> dict[str, BaseNode | Exception | None]:
+        """By the child's id: its parent, why that could not be read, or None if it may not be."""
+        read: dict[str, BaseNode | Exception | None] = {}
+        families: list[tuple[BaseNode, BaseNode]] = []
+        for child in children:
+            try:
+                families.append((self._parent(child), child))
+            except Exception as error:
+                read[child.node_id] = error
+        readable = {parent.node_id: parent for parent, _ in families}
+        try:
+            if self._live_nodes is not None:
+                readable = readable_parents(families, self.docstore, self._live_nodes, self.filters)
+        except Exception as error:
+            return read | {child.node_id: error for _, child in families}
+        return read | {c.node_id: readable.get(parent.node_id) for parent, c in families}
+
+    def _parent(self, child: BaseNode) -> BaseNode:
+        link = child.parent_node
+        parent = None if link is None else load_parent(self.docstore, link.node_id)
+        if parent is None or parent.ref_doc_id != child.ref_doc_id:
+            raise StoreError(
+                f"The docstore lacks the parent of chunk {child.node_id} of document "
+                f"{child.ref_doc_id!r}. Use the docstore that ParentChildChunker wrote to, "
+                "persist it with the index, and index a document whenever you chunk it."
+            )
+        return parent
 
     def _cost(self, node: BaseNode) -> int:
         if self.token_budget is None:
@@ -187,6 +225,13 @@ def led_by_cut(expander: ParentExpander, top_n: int) -> ParentExpander:
     """A copy whose list opens with the passages that it would return under a smaller `top_n`."""
     copy = expander.model_copy()
     copy._returned = min(top_n, expander.top_n or top_n)
+    return copy
+
+
+def checked_against(expander: ParentExpander, live_nodes: LiveNodes) -> ParentExpander:
+    """A copy that serves a parent only if the vector store still allows all of its chunks."""
+    copy = expander.model_copy()
+    copy._live_nodes = live_nodes
     return copy
 
 

@@ -19,6 +19,7 @@ from llama_index_hybrid_rerank.analysis import Analyzer
 from llama_index_hybrid_rerank.analysis.languages import check_same_language
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.filters.meaning import combine_filters, normalize_filters
+from llama_index_hybrid_rerank.index.following import FollowingStore
 from llama_index_hybrid_rerank.index.lexical import lexical_store_for, writes_through
 from llama_index_hybrid_rerank.index.view import iter_index_nodes
 from llama_index_hybrid_rerank.parent_records import is_parent
@@ -103,7 +104,8 @@ class BM25Retriever(BaseRetriever):
         """A retriever over one of `index`, `nodes`, `docstore` and `store`.
 
         The first three are copied as they are now, except an index over a `HybridVectorStore`,
-        whose own lexical store is searched. The other options are the constructor's.
+        whose own lexical store is searched, and checked against the vector store. The other
+        options are the constructor's.
         """
         if sum(source is not None for source in (index, nodes, docstore, store)) != 1:
             raise ConfigurationError("Pass exactly one of index, nodes, docstore and store.")
@@ -166,7 +168,8 @@ class BM25Retriever(BaseRetriever):
     @property
     def store(self) -> LexicalStore:
         """The store that is searched. Add and delete nodes there."""
-        return self._store
+        wrapper = self._store.wrapper if isinstance(self._store, FollowingStore) else None
+        return self._store if wrapper is None else wrapper.lexical_store
 
     @property
     def filters(self) -> MetadataFilters | None:

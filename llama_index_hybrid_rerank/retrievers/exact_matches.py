@@ -11,8 +11,10 @@ from llama_index_hybrid_rerank.analysis import Analyzer
 from llama_index_hybrid_rerank.analysis.characters import normalize
 from llama_index_hybrid_rerank.analysis.ngrams import UNSPACED
 from llama_index_hybrid_rerank.compat.blocking import overrides
+from llama_index_hybrid_rerank.index.checking import Search
 from llama_index_hybrid_rerank.results import PinnedNode
 from llama_index_hybrid_rerank.retrievers.bm25 import BM25Retriever
+from llama_index_hybrid_rerank.stores.base import LexicalStore
 from llama_index_hybrid_rerank.stores.text import check_query
 
 # An identifier held by more nodes than this names a topic (COVID-19, p53), not a thing to look up.
@@ -56,11 +58,8 @@ def exact_matches(retrievers: Sequence[BM25Retriever], question: str) -> list[No
     nodes: dict[str, BaseNode] = {}
     held: dict[str, set[str]] = {}
     for retriever in retrievers:
-        store = retriever.store
-        for term in _codes(store.analyzer, question)[:MAX_IDENTIFIERS]:
-            hits = store.search_terms(
-                [term], top_k=MAX_DOCUMENT_FREQUENCY + 1, filters=retriever.filters
-            )
+        for search in _lookups(retriever, question):
+            hits, term = search.on(retriever._store), search.query[0]
             if len(hits) <= MAX_DOCUMENT_FREQUENCY:
                 for hit in hits:
                     if _leads_elsewhere(hit.node, retriever):
@@ -68,6 +67,22 @@ def exact_matches(retrievers: Sequence[BM25Retriever], question: str) -> list[No
                     nodes.setdefault(hit.node_id, hit.node)
                     held.setdefault(hit.node_id, set()).add(term)
     return [PinnedNode(node=nodes[key], exact_matches=len(terms)) for key, terms in held.items()]
+
+
+def planned_searches(
+    retrievers: Sequence[BM25Retriever], question: str, store: LexicalStore
+) -> list[Search]:
+    """The search for the question in `store`, and the look-ups of its codes there."""
+    for retriever in retrievers:
+        if retriever._store is store:
+            whole = Search(question, retriever.similarity_top_k, retriever._filters)
+            return [whole, *_lookups(retriever, question)]
+    return []
+
+
+def _lookups(retriever: BM25Retriever, question: str) -> list[Search]:
+    codes = _codes(retriever._store.analyzer, question)[:MAX_IDENTIFIERS]
+    return [Search((code,), MAX_DOCUMENT_FREQUENCY + 1, retriever._filters) for code in codes]
 
 
 def _codes(analyzer: Analyzer, question: str) -> list[str]:

@@ -2,6 +2,8 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, Literal, Self
 
 from llama_index.core import VectorStoreIndex
@@ -18,13 +20,17 @@ from llama_index.core.vector_stores.types import MetadataFilters
 from llama_index_hybrid_rerank.errors import ConfigurationError, FilterError
 from llama_index_hybrid_rerank.filters.meaning import normalize_filters
 from llama_index_hybrid_rerank.fusion import ADAPTIVE, checked_mode, checked_rrf_k
-from llama_index_hybrid_rerank.index.following import one_request
+from llama_index_hybrid_rerank.index.checking import one_request
 from llama_index_hybrid_rerank.index.lexical import lexical_store_for
 from llama_index_hybrid_rerank.results import NodeKey, merge_hits, pin_count
 from llama_index_hybrid_rerank.retrievers.bm25 import BM25Retriever
 from llama_index_hybrid_rerank.retrievers.branch import branches_of
 from llama_index_hybrid_rerank.retrievers.dense import DenseRetriever
-from llama_index_hybrid_rerank.retrievers.exact_matches import can_look_up, exact_matches
+from llama_index_hybrid_rerank.retrievers.exact_matches import (
+    can_look_up,
+    exact_matches,
+    planned_searches,
+)
 from llama_index_hybrid_rerank.retrievers.fan_out import Service, Task, arun_tasks, run_tasks
 from llama_index_hybrid_rerank.retrievers.request import Request
 from llama_index_hybrid_rerank.retrievers.rewriting import Rewriting
@@ -136,6 +142,7 @@ class HybridFusionRetriever(QueryFusionRetriever):
         similarity_top_k: int = DEFAULT_SIMILARITY_TOP_K,
         retriever_top_k: int | None = None,
         exact_identifiers: bool = True,
+        refresh_interval: float | None = None,
         **kwargs: Any,
     ) -> Self:
         """Fuse dense search and BM25, in that order, over the nodes of `index`.
@@ -146,6 +153,7 @@ class HybridFusionRetriever(QueryFusionRetriever):
             store: A lexical store to use. Unset: the index's own, else a new one in memory.
             filters: Applied on both sides.
             retriever_top_k: The depth of each search. Unset: 100, or `similarity_top_k` if larger.
+            refresh_interval: Seconds between looks for what other processes wrote.
             **kwargs: The constructor's other options.
         """
         top_k = checked_count("similarity_top_k", similarity_top_k)
@@ -154,7 +162,13 @@ class HybridFusionRetriever(QueryFusionRetriever):
         # Building BM25 can take minutes, so a bad option is found before it.
         cls([dense, dense], similarity_top_k=top_k, **kwargs).with_filters(filters)
         lexical = BM25Retriever(
-            store=lexical_store_for(index, language=language, store=store),
+            store=lexical_store_for(
+                index,
+                language=language,
+                store=store,
+                refresh_interval=refresh_interval,
+                degrade=kwargs.get("on_error") == "degrade",
+            ),
             similarity_top_k=depth,
             object_map=dense.object_map,
         )
@@ -185,7 +199,7 @@ class HybridFusionRetriever(QueryFusionRetriever):
     def search(self, query_bundle: QueryBundle) -> Request:
         """Every list for a question, not yet fused. Tuning fuses them in many ways."""
         request = Request(query_bundle, self._branches, degrade=self.on_error == "degrade")
-        with one_request():
+        with self._one_request(query_bundle):
             run_tasks(list(self._tasks(request)))
         return request
 
@@ -194,9 +208,16 @@ class HybridFusionRetriever(QueryFusionRetriever):
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         request = Request(query_bundle, self._branches, degrade=self.on_error == "degrade")
-        with one_request():
+        with self._one_request(query_bundle):
             await arun_tasks(list(self._tasks(request)))
         return self._fused(request)
+
+    def _one_request(self, question: QueryBundle) -> AbstractContextManager[None]:
+        if not self.exact_identifiers:
+            return one_request()
+        return one_request(
+            partial(planned_searches, self._lexical_retrievers(), question.query_str)
+        )
 
     def _tasks(self, request: Request) -> Iterator[Task[Any]]:
         check_query(request.question.query_str)

@@ -18,12 +18,9 @@ from llama_index_hybrid_rerank.compat.indexes import (
     with_parts,
     with_store,
 )
-from llama_index_hybrid_rerank.compat.qdrant import has_only_async_client
 from llama_index_hybrid_rerank.errors import FilterError
 from llama_index_hybrid_rerank.filters.meaning import (
     combine_filters,
-    compile_filters,
-    filter_fields,
 )
 from llama_index_hybrid_rerank.index.hybrid_store import HybridVectorStore
 from llama_index_hybrid_rerank.index.view import IndexView
@@ -78,6 +75,12 @@ class GuardedStore:
             return self.store.query(query, **kwargs)
         view = IndexView(self._index)
         if query.filters is None:
+            if (
+                view.backend.is_known
+                and view.backend.store is self.store
+                and self.store.stores_text
+            ):
+                return view.backend.query(query, **kwargs)  # which shows the store's own fields
             with view.backend.lock:
                 return cast(VectorStoreQueryResult, self.store.query(query, **kwargs))
         hits = view.search(query, **kwargs)
@@ -88,16 +91,7 @@ class GuardedStore:
         )
 
     async def aquery(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
-        if not has_only_async_client(self.store):
-            return await in_thread(partial(self.query, query, **kwargs))
-        query = self._filtered(query)
-        result = await self.store.aquery(query, **kwargs)
-        passes = compile_filters(query.filters)
-        kept = [place for place, node in enumerate(result.nodes) if passes(filter_fields(node))]
-        return VectorStoreQueryResult(
-            nodes=[result.nodes[place] for place in kept],
-            similarities=[result.similarities[place] for place in kept],
-        )
+        return await in_thread(partial(self.query, query, **kwargs))
 
     def _filtered(self, query: VectorStoreQuery) -> VectorStoreQuery:
         return replace(query, filters=combine_filters(query.filters, self.filters))

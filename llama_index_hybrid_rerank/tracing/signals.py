@@ -11,13 +11,15 @@ from statistics import fmean
 from typing import Self
 
 from llama_index_hybrid_rerank.errors import ConfigurationError
-from llama_index_hybrid_rerank.support.checks import checked_count
+from llama_index_hybrid_rerank.support.checks import checked_count, checked_positive
 from llama_index_hybrid_rerank.tracing import listeners
+from llama_index_hybrid_rerank.tracing.lag import longest_lag
 from llama_index_hybrid_rerank.tracing.record import QueryTrace
 
 logger = logging.getLogger("llama_index_hybrid_rerank")
 
 RATES = ("not_found_rate", "degraded_rate", "error_rate")
+LAG = "bm25_lag_seconds"
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,11 @@ class Latency:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """The signals over the latest `queries`. `latency` is by "kind:name", and "query" for all."""
+    """The signals over the latest `queries`. `latency` is by "kind:name", and "query" for all.
+
+    `bm25_lag_seconds` is the age of the oldest write that BM25 may lack, among the engines that
+    have a `refresh_interval`; None without any.
+    """
 
     queries: int
     not_found_rate: float
@@ -40,11 +46,12 @@ class Snapshot:
     error_rate: float
     mean_cited_position: float | None
     latency: dict[str, Latency]
+    bm25_lag_seconds: float | None = None
 
 
 @dataclass(frozen=True)
 class Alert:
-    """The rate called `signal` has risen to `value`, above `limit`."""
+    """The figure called `signal` has risen to `value`, above `limit`."""
 
     signal: str
     value: float
@@ -66,11 +73,12 @@ class Signals:
 
     Args:
         window: How many of the latest queries the figures cover.
-        limits: Upper limits, 0 to 1, for "not_found_rate", "degraded_rate" and "error_rate".
-        on_alert: Called with an `Alert` when a rate rises above its limit, and not again until
+        limits: Upper limits for "not_found_rate", "degraded_rate" and "error_rate", 0 to 1, and
+            for "bm25_lag_seconds".
+        on_alert: Called with an `Alert` when a figure rises above its limit, and not again until
             it has come back. It runs in the query's thread, so it should be quick. Its errors
             are logged, never raised. By default the alert is logged as a warning.
-        min_queries: No alert on fewer queries than this, or than a full window.
+        min_queries: No alert of a rate on fewer queries than this, or than a full window.
 
     Example:
         ```python
@@ -135,6 +143,7 @@ class Signals:
             queries=len(samples),
             mean_cited_position=fmean(cited) if cited else None,
             latency={stage: _latency(taken) for stage, taken in seconds.items()},
+            bm25_lag_seconds=longest_lag(),
             **rates,
         )
 
@@ -159,11 +168,12 @@ class Signals:
 
     def _new_alerts(self) -> list[Alert]:
         queries = len(self._samples)
-        if queries < self._min_queries:
-            return []
-        above = {rate for rate, limit in self._limits.items() if self._rate(rate) > limit}
+        values = {rate: self._rate(rate) for rate in RATES} if queries >= self._min_queries else {}
+        if LAG in self._limits:
+            values[LAG] = longest_lag() or 0.0
+        above = {name for name, limit in self._limits.items() if values.get(name, 0) > limit}
         risen, self._alerting = sorted(above - self._alerting), above
-        return [Alert(rate, self._rate(rate), self._limits[rate], queries) for rate in risen]
+        return [Alert(name, values[name], self._limits[name], queries) for name in risen]
 
 
 def _sample(query: QueryTrace) -> _Sample:
@@ -188,9 +198,12 @@ def _log_alert(alert: Alert) -> None:
 
 def _check_alerts(limits: Mapping[str, object], on_alert: object) -> None:
     for rate, limit in limits.items():
-        if rate not in RATES:
-            raise ConfigurationError(f"Signals: no rate {rate!r}; choose from {', '.join(RATES)}")
-        if not isinstance(limit, int | float) or not 0 <= limit < 1:
+        if rate == LAG:
+            checked_positive(LAG, limit)
+        elif rate not in RATES:
+            names = ", ".join([*RATES, LAG])
+            raise ConfigurationError(f"Signals: no rate {rate!r}; choose from {names}")
+        elif not isinstance(limit, int | float) or not 0 <= limit < 1:
             raise ConfigurationError(f"Signals: the limit of {rate} must be from 0 to below 1")
     if on_alert is not None and (not callable(on_alert) or inspect.iscoroutinefunction(on_alert)):
         raise ConfigurationError("Signals: on_alert must be a plain function, not async")

@@ -13,14 +13,16 @@ from llama_index_hybrid_rerank.compat.indexes import (
     embed_model_of,
     has_stock_query,
     index_of,
+    last_write_of,
     object_map_of,
     parts_of,
     replace_vector_store,
     store_of,
+    stored_record,
     with_parts,
     with_store,
-    write_marks,
 )
+from llama_index_hybrid_rerank.index.backends.simple_contents import Contents
 from tests.helpers import HashEmbedding, ids, node, uuid_for
 from tests.indexes import vector_store
 from tests.retrievers.hybrid.parts import Fixed, ask_async, ask_sync
@@ -78,19 +80,34 @@ def test_an_index_writes_to_searches_and_saves_a_replaced_store(index, tmp_path)
 def test_the_default_store_replaces_a_nodes_metadata_object_at_each_write_of_it(index):
     store = index.vector_store
     same = node("a", "fleet").model_copy(update={"embedding": store.get("a")})
-    before = write_marks(store)
+    before = Contents().now(store)
+    assert before.now(store) is before
     store.add([same])
-    after = write_marks(store)
-    assert after["a"] is not before["a"]
-    assert after["b"] is before["b"]
+    after = before.now(store)
+    assert after.changes_since(before) == (["a"], [])
     store.delete_nodes(["a"])
-    assert list(write_marks(store)) == ["b"]
+    assert after.now(store).changes_since(after) == ([], ["a"])
+
+
+def test_an_index_replaces_its_record_in_the_index_store_as_each_insert_ends(index):
+    before = last_write_of(index)
+    assert last_write_of(index) is before is not None
+    index.insert_nodes([node("a", "fleet")])
+    assert last_write_of(index) is not before
+
+
+def test_a_docstore_keeps_a_nodes_fields_in_a_key_value_store(index):
+    index.insert_nodes([node("c", "tyres", document="d", tenant="x")])
+    record = stored_record(index.docstore, "c")
+    assert (record["text"], record["metadata"]) == ("tyres", {"tenant": "x"})
+    assert record["relationships"]["1"]["node_id"] == "d"
+    assert stored_record(index.docstore, "unknown") is None
 
 
 def test_a_default_store_that_was_saved_without_metadata_still_has_its_embeddings(index):
     saved = index.vector_store.to_dict()
     del saved["metadata_dict"]
-    assert list(write_marks(SimpleVectorStore.from_dict(saved))) == ["a", "b"]
+    assert Contents().now(SimpleVectorStore.from_dict(saved)).ids == ["a", "b"]
 
 
 def test_the_default_store_declares_its_own_query_method(monkeypatch):

@@ -6,11 +6,13 @@ from sqlalchemy import select
 
 from llama_index_hybrid_rerank.compat.node_layout import CONTENT_KEY, TYPE_KEY
 from llama_index_hybrid_rerank.compat.postgres import (
-    is_postgres_store,
+    read_rows_with,
     session_of,
     table_of,
     with_query_hook,
 )
+from llama_index_hybrid_rerank.index.backends import backend_for
+from llama_index_hybrid_rerank.index.backends.postgres import PostgresBackend
 from tests.helpers import HashEmbedding, node
 from tests.index.test_pgvector import Table
 
@@ -37,8 +39,8 @@ def without(store, node_id):
 
 
 def test_the_store_is_known_by_the_name_of_its_class(table):
-    assert is_postgres_store(table.connect())
-    assert not is_postgres_store(SimpleVectorStore())
+    assert isinstance(backend_for(table.connect()), PostgresBackend)
+    assert not isinstance(backend_for(SimpleVectorStore()), PostgresBackend)
 
 
 def test_a_store_keeps_a_model_of_its_table_whose_ids_rise_with_each_insert(table):
@@ -88,3 +90,12 @@ def test_a_copy_of_a_store_that_has_connected_shares_its_connections(table):
     view = with_query_hook(store, lambda statement: statement)
     found(view)
     assert view.client is store.client is not None
+
+
+@pytest.mark.parametrize("mode", ["default", "sparse", "hybrid", "mmr"])
+def test_every_query_makes_its_nodes_in_one_method_from_rows_with_their_fields(table, mode):
+    store = table.connect(hybrid_search=True)
+    view = with_query_hook(store, lambda statement: statement)
+    read_rows_with(view, lambda row: node(row.node_id, row.text + row.metadata["tenant"]))
+    query = VectorStoreQuery(QUESTION, similarity_top_k=5, query_str="fleet", mode=mode)
+    assert {each.text for each in view.query(query).nodes} == {"fleet aa", "fleet bb", "fleet cc"}

@@ -11,9 +11,12 @@ from llama_index_hybrid_rerank.compat.qdrant import (
     has_only_async_client,
     has_seen_its_collection,
     is_in_memory,
-    is_qdrant_store,
     qdrant_filter,
+    usable_client,
+    working_copy,
 )
+from llama_index_hybrid_rerank.index.backends import backend_for
+from llama_index_hybrid_rerank.index.backends.qdrant import QdrantBackend
 from tests.helpers import ids, node, uuid_for, where
 from tests.indexes import vector_store
 
@@ -40,9 +43,9 @@ def test_the_store_and_its_subclasses_are_known_by_the_name_of_its_class(store):
     class Users(QdrantVectorStore):
         pass
 
-    assert is_qdrant_store(store)
-    assert is_qdrant_store(Users("passages", client=store.client))
-    assert not is_qdrant_store(SimpleVectorStore())
+    assert isinstance(backend_for(store), QdrantBackend)
+    assert isinstance(backend_for(Users("passages", client=store.client)), QdrantBackend)
+    assert not isinstance(backend_for(SimpleVectorStore()), QdrantBackend)
 
 
 def test_a_store_that_is_given_only_an_async_client_makes_no_sync_one(store):
@@ -79,3 +82,28 @@ def test_a_local_client_is_known_by_the_class_that_it_wraps_and_can_key_a_lock(s
     assert client_lock(first) is client_lock(first)
     assert client_lock(first) is not client_lock(second)
     assert isinstance(client_lock(server_client), nullcontext)
+
+
+def test_a_copy_of_a_store_parses_points_in_a_method_that_can_be_replaced(store):
+    store.add([point("a")])
+    with working_copy(store, lambda points: [each.payload["tenant"] for each in points]) as view:
+        assert view.query(VectorStoreQuery([1.0, 0.0])) == ["a"]
+    assert store.query(VectorStoreQuery([1.0, 0.0])).ids == [uuid_for("a")]
+
+
+async def test_the_blocking_methods_of_a_copy_use_its_client_and_what_it_learns_is_kept():
+    store = QdrantVectorStore("passages", aclient=AsyncQdrantClient(":memory:"))
+    with working_copy(store, store.parse_to_query_result) as view:
+        view.add([point("a")])
+    assert store.client is None
+    assert has_seen_its_collection(store)
+    assert (await store.aquery(VectorStoreQuery([1.0, 0.0]))).ids == [uuid_for("a")]
+
+
+def test_a_client_keeps_the_options_that_make_it_again(server_client, monkeypatch):
+    assert usable_client(server_client) is server_client
+    monkeypatch.setattr("os.getpid", lambda: -1)
+    again = usable_client(server_client)
+    assert again is not server_client
+    assert again is usable_client(server_client)
+    assert again.init_options == server_client.init_options

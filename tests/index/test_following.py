@@ -12,7 +12,7 @@ from llama_index_hybrid_rerank import (
     HybridVectorStore,
 )
 from llama_index_hybrid_rerank.errors import ConfigurationError
-from llama_index_hybrid_rerank.index.backends.simple import SimpleBackend
+from llama_index_hybrid_rerank.index.local_writes import LocalWrites
 from llama_index_hybrid_rerank.stores.base import LexicalStore
 from tests.helpers import ScriptedLLM, ids, node, uuid_for, where
 from tests.indexes import KINDS, document, index_over, sources, staff_handbook, vector_store
@@ -149,8 +149,8 @@ async def test_changes_are_looked_for_once_a_request(monkeypatch):
     llm = ScriptedLLM(replies=["placa\ncadastro"])
     inner = HybridFusionRetriever.from_index(index, language="pt", num_queries=3, llm=llm)
     retriever = HybridFusionRetriever([inner, inner.retrievers[1]])
-    looks, versions = [], SimpleBackend.versions
-    monkeypatch.setattr(SimpleBackend, "versions", lambda self: looks.append(1) or versions(self))
+    looks, take_in = [], LocalWrites.take_in
+    monkeypatch.setattr(LocalWrites, "take_in", lambda self: looks.append(1) or take_in(self))
     question = "ERR-4021 ERR-4022 ZX-450B"
     retriever.retrieve(question)
     index.insert(document("bomba", "peça ZX-450B"))

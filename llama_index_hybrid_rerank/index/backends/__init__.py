@@ -19,7 +19,7 @@ _BACKENDS: dict[str, type[VectorBackend]] = {
 def backend_for(store: BasePydanticVectorStore) -> VectorBackend:
     """The back end that knows this vector store, or the one that a `HybridVectorStore` wraps."""
     if is_named(store, "HybridVectorStore"):  # by name, since it imports this module
-        return backend_for(store.vector_store)  # type: ignore[attr-defined]
+        return store._backend  # type: ignore[attr-defined, no-any-return]
     if isinstance(store, SimpleVectorStore):
         return SimpleBackend(store)
     kinds = (kind for name, kind in _BACKENDS.items() if is_named(store, name))

@@ -37,6 +37,9 @@ MAX_OVERFETCH = 10_000
 PAGE_SIZE = 500
 # Stores overwrite these keys with the document's id, where our filters read the metadata first.
 OVERWRITTEN_KEYS = ("doc_id", "document_id")
+# How an integration says that it lacks a method, and how one fails that has it wrong.
+NOT_OFFERED = (NotImplementedError, AssertionError)
+BROKEN = (ValueError, TypeError, AttributeError, LookupError)
 
 _PLAIN_KEY = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")
 _PLAIN_TEXT = re.compile(r"[\w .@/+-]*")
@@ -79,10 +82,9 @@ class VectorBackend:
 
     dialect: Dialect[Part] = _CautiousDialect()
     runs_any_filter = False  # whether `query` alone gives filters our meaning
-    has_versions = False  # whether `versions` works, cheaply enough for every request
-
     is_known = False  # whether `fetch` is known to work, and to show the store's own fields
     survives_a_fork = False  # whether a forked child may use it without being asked to
+    has_own_ids = True  # whether a store without text may call a node by another id, as Faiss does
 
     def __init__(self, store: BasePydanticVectorStore) -> None:
         self.store = store
@@ -171,7 +173,7 @@ class VectorBackend:
         """Every node in the store. ConfigurationError, with the remedy, if it cannot say."""
         try:
             yield from self.iter_nodes()
-        except (NotImplementedError, AssertionError) as error:
+        except NOT_OFFERED as error:
             raise ConfigurationError(
                 f"{type(self.store).__name__} cannot list its nodes, so BM25 cannot be built from "
                 "it. Add the nodes to a BM25Store, and wrap both stores in a HybridVectorStore."
@@ -184,10 +186,6 @@ class VectorBackend:
     def matching_ids(self, filters: MetadataFilters, lookup: Lookup) -> list[str]:
         passes = compile_filters(filters)
         return [node.node_id for node in self.iter_nodes(filters) if passes(filter_fields(node))]
-
-    def versions(self) -> Mapping[str, object]:
-        """By node id, an object that each write of the node replaces."""
-        raise NotImplementedError
 
     def check_copyable(self) -> None:
         """Refuse a pickle or a deep copy that would lose its connection."""
@@ -208,14 +206,13 @@ class VectorBackend:
         """Those of the ids that the store still holds, as far as it can say."""
         return list(vector_ids)
 
-    def holds(self, node: BaseNode) -> bool:
-        """True if the store is known to hold this node, under the same document."""
-        return False
+    def own_fields(self, vector_id: str) -> Mapping[str, Any] | None:
+        """The fields that the store's filters read, if it shows them."""
+        return None
 
-    def vector_ids(self, node_ids: Sequence[str], node_id_of: Mapping[str, str]) -> list[str]:
-        """What the store calls these nodes. One such as Faiss has ids of its own."""
-        wanted = set(node_ids)
-        return [vector_id for vector_id, node_id in list(node_id_of.items()) if node_id in wanted]
+    def as_held(self, vector_id: str, node: BaseNode) -> BaseNode | None:
+        """The node with the store's own fields, or None if the store has let go of it."""
+        return node if self.held([vector_id]) else None
 
     def _pushed_down(self, filters: MetadataFilters | None) -> MetadataFilters | bool:
         if filters is None:

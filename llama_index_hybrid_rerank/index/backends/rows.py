@@ -9,7 +9,6 @@ from llama_index.core.schema import BaseNode, TextNode
 from llama_index.core.vector_stores.types import MetadataFilters
 from llama_index.core.vector_stores.utils import metadata_dict_to_node
 
-from llama_index_hybrid_rerank.compat.node_layout import CONTENT_KEY
 from llama_index_hybrid_rerank.filters.own_fields import with_own_fields
 from llama_index_hybrid_rerank.index.backends.base import Listed, VectorBackend, stamp_of
 
@@ -37,9 +36,11 @@ class RowBackend(VectorBackend, ABC):
         """Every row that may pass the filters, read in pages. None before the first insert."""
 
     def node_of(self, row: Row) -> BaseNode:
-        if CONTENT_KEY not in row.payload:  # another program wrote it
+        try:
+            node = metadata_dict_to_node(dict(row.payload), row.text)
+        except ValueError:  # another program wrote it
             return TextNode(id_=row.node_id, text=row.text or "", metadata=dict(row.payload))
-        return with_own_fields(metadata_dict_to_node(dict(row.payload), row.text), row.payload)
+        return with_own_fields(node, row.payload)
 
     def fetch(
         self, node_ids: Sequence[str], filters: MetadataFilters | None = None

@@ -1,16 +1,18 @@
 """LlamaIndex's default vector store, which cannot nest filters and scores row by row."""
 
-import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import islice
-from typing import Any
+from functools import partial, reduce
+from itertools import islice, repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 from llama_index.core.schema import BaseNode
 from llama_index.core.vector_stores import SimpleVectorStore
 from llama_index.core.vector_stores.types import (
+    FilterCondition,
     MetadataFilter,
     MetadataFilters,
     VectorStoreQuery,
@@ -19,9 +21,16 @@ from llama_index.core.vector_stores.types import (
 )
 from numpy.typing import NDArray
 
-from llama_index_hybrid_rerank.compat.indexes import has_stock_query, write_marks
+from llama_index_hybrid_rerank.compat.indexes import has_stock_query
 from llama_index_hybrid_rerank.errors import FilterError, StoreError
-from llama_index_hybrid_rerank.filters.meaning import DOCUMENT_ID_KEYS, compile_filters, fields_of
+from llama_index_hybrid_rerank.filters.meaning import (
+    DOCUMENT_ID_KEYS,
+    NodeFields,
+    compile_filters,
+    compile_leaf,
+    fields_of,
+)
+from llama_index_hybrid_rerank.filters.own_fields import NO_DOCUMENT, with_own_fields
 from llama_index_hybrid_rerank.filters.pushdown import Part
 from llama_index_hybrid_rerank.index.backends.base import (
     OVERWRITTEN_KEYS,
@@ -29,21 +38,18 @@ from llama_index_hybrid_rerank.index.backends.base import (
     VectorBackend,
     looked_up,
 )
+from llama_index_hybrid_rerank.index.backends.simple_contents import Contents, Matrix, unit
+from llama_index_hybrid_rerank.support.concurrency import CopyableLock
 
-
-@dataclass(frozen=True)
-class _Matrix:
-    """The store's vectors at unit length, with the lists they came from."""
-
-    embeddings: dict[str, list[float]]
-    ids: list[str]
-    rows: NDArray[np.float32]
+# A filter is tried on this many times the wanted rows, before it is run on whole columns.
+_FIRST_LOOK = 4
 
 
 @dataclass
 class _Shared:
-    lock: threading.RLock
-    matrix: _Matrix | None = None
+    lock: CopyableLock = field(default_factory=CopyableLock)
+    contents: Contents = field(default_factory=Contents)
+    matrix: Matrix = field(default_factory=Matrix)
     # For each node, the store's metadata when it was read, and what the store overwrote in it.
     overwritten: dict[str, tuple[dict[str, Any], dict[str, Any]]] = field(default_factory=dict)
 
@@ -54,17 +60,18 @@ _shared: dict[int, _Shared] = {}
 
 class SimpleBackend(VectorBackend):
     store: SimpleVectorStore
-    runs_any_filter = has_versions = True
+    runs_any_filter = is_known = survives_a_fork = True
+    has_own_ids = False
 
     def __init__(self, store: SimpleVectorStore) -> None:
         super().__init__(store)
-        fresh = _Shared(threading.RLock())
+        fresh = _Shared()
         self._shared = _shared.setdefault(id(store), fresh)
         if self._shared is fresh:
             weakref.finalize(store, _shared.pop, id(store), None)
 
     @property
-    def lock(self) -> threading.RLock:
+    def lock(self) -> CopyableLock:
         return self._shared.lock
 
     def check_copyable(self) -> None:
@@ -91,22 +98,41 @@ class SimpleBackend(VectorBackend):
                 query = replace(query, node_ids=node_ids, filters=None)
             with self.lock:
                 return self.store.query(query, **kwargs)
-        matrix = self._matrix()
-        if not matrix.ids:
+        with self.lock:
+            matrix = self._shared.matrix = self._shared.matrix.of(self.contents())
+        ids = matrix.contents.ids
+        if not ids:
             return VectorStoreQueryResult(ids=[], similarities=[])
-        vector = np.asarray(query.query_embedding, dtype=np.float32)
+        vector = unit(query.query_embedding if query.query_embedding is not None else ())
         if vector.shape != matrix.rows.shape[1:]:
             raise StoreError(
                 f"The query's embedding has {vector.size} dimensions, and the index's have "
                 f"{matrix.rows.shape[1]}: they come from different models"
             )
         # Not `@`: BLAS would start threads that spin beside the other searches.
-        cosines = np.einsum("ij,j->i", matrix.rows, _unit(vector))
-        rows, allowed = map(int, np.argsort(-cosines, kind="stable")), self._test(query)
-        passing = (row for row in rows if allowed(matrix.ids[row]))
-        best = list(islice(passing, query.similarity_top_k))
+        cosines = np.einsum("ij,j->i", matrix.rows, vector)
+        best = self._best(cosines, matrix.contents, query)
         return VectorStoreQueryResult(
-            ids=[matrix.ids[row] for row in best], similarities=cosines[best].tolist()
+            ids=[ids[row] for row in best], similarities=cosines[best].tolist()
+        )
+
+    def contents(self) -> Contents:
+        """It costs a few pointers a node."""
+        with self.lock:
+            self._shared.contents = self._shared.contents.now(self.store)
+            return self._shared.contents
+
+    def seems_to_hold(self, contents: Contents) -> bool:
+        """At no cost, False after any insert or delete, and after what `contents()` has seen."""
+        data = self.store.data
+        try:
+            last = next(reversed(data.metadata_dict.values()), None)
+        except RuntimeError:  # it is being written
+            return False
+        return (
+            contents is self._shared.contents
+            and len(data.embedding_dict) == len(contents.ids)
+            and last is (contents.metadata[-1] if contents.ids else None)
         )
 
     def all_nodes(self, lookup: Lookup) -> Iterator[BaseNode]:
@@ -115,14 +141,15 @@ class SimpleBackend(VectorBackend):
     def ids(self) -> list[str]:
         return list(self.store.data.embedding_dict)
 
-    def vector_ids(self, node_ids: Sequence[str], node_id_of: Mapping[str, str]) -> list[str]:
-        return list(node_ids)
+    def own_fields(self, vector_id: str) -> Mapping[str, Any] | None:
+        return self.store.data.metadata_dict.get(vector_id)
 
-    def versions(self) -> Mapping[str, object]:
-        return write_marks(self.store)
-
-    def holds(self, node: BaseNode) -> bool:
-        return self.store.data.text_id_to_ref_doc_id.get(node.node_id) == str(node.ref_doc_id)
+    def as_held(self, vector_id: str, node: BaseNode) -> BaseNode | None:
+        data = self.store.data
+        if vector_id not in data.embedding_dict:
+            return None
+        stored = data.metadata_dict.get(vector_id)
+        return node if stored is None else with_own_fields(node, stored)
 
     def held(self, vector_ids: Sequence[str]) -> list[str]:
         return [key for key in vector_ids if key in self.store.data.embedding_dict]
@@ -148,49 +175,68 @@ class SimpleBackend(VectorBackend):
         return lambda key: (
             (wanted is None or key in wanted)
             and (stored := data.metadata_dict.get(key)) is not None
-            and passes(self._fields(key, stored))
+            and passes(_StoredFields(partial(self._field, key, stored)))
         )
 
-    def _fields(self, key: str, stored: dict[str, Any]) -> dict[str, Any]:
-        fields = fields_of(stored)
-        if stored.get("ref_doc_id") == "None":  # how the store spells "no document"
-            fields.update(dict.fromkeys(DOCUMENT_ID_KEYS))
-        if (entry := self._shared.overwritten.get(key)) and entry[0] is stored:
-            fields.update(entry[1])
-        return fields
+    def _field(self, node_id: str, stored: dict[str, Any] | None, key: str) -> Any:
+        if stored is not None and key in DOCUMENT_ID_KEYS:
+            entry = self._shared.overwritten.get(node_id)
+            if entry and entry[0] is stored and key in entry[1]:
+                return entry[1][key]
+            if stored.get("ref_doc_id") == NO_DOCUMENT:
+                return None
+        return NodeFields(stored or {}).get(key)
 
-    def _matrix(self) -> _Matrix:
-        with self.lock:
-            # Unchanged lists compare by identity, so this costs a pointer a node.
-            embeddings, old = dict(self.store.data.embedding_dict), self._shared.matrix
-            if old is None or old.embeddings != embeddings:
-                old = self._shared.matrix = _updated(old, embeddings)
-            return old
+    def _best(
+        self, cosines: NDArray[np.float32], contents: Contents, query: VectorStoreQuery
+    ) -> list[int]:
+        allowed, count = self._test(query), query.similarity_top_k
+
+        def passing(rows: NDArray[np.intp]) -> list[int]:
+            return list(islice((r for r in rows.tolist() if allowed(contents.ids[r])), count))
+
+        best = passing(_highest(cosines, count * _FIRST_LOOK))
+        if len(best) == count or len(cosines) <= count * _FIRST_LOOK:
+            return best
+        rows = np.arange(len(cosines))
+        if query.filters is not None:
+            rows = rows[self._mask(query.filters, contents)]
+        return passing(rows[np.argsort(-cosines[rows], kind="stable")])
+
+    def _mask(self, part: Part, contents: Contents) -> NDArray[np.bool_]:
+        """Read afresh for each query, since the metadata can be edited in place."""
+        count = len(contents.ids)
+        if isinstance(part, MetadataFilter):
+            test, column = compile_leaf(part), self._column(part.key, contents)
+            with suppress(TypeError):  # a list has no hash
+                test = set(filter(test, set(column))).__contains__
+            return np.frombuffer(bytes(map(test, column)), np.bool_)
+        masks = [self._mask(child, contents) for child in part.filters]
+        if part.condition is FilterCondition.AND:
+            return reduce(np.logical_and, masks, np.ones(count, np.bool_))
+        either: NDArray[np.bool_] = reduce(np.logical_or, masks, np.zeros(count, np.bool_))
+        return ~either if part.condition is FilterCondition.NOT else either
+
+    def _column(self, key: str, contents: Contents) -> list[Any]:
+        if key not in DOCUMENT_ID_KEYS and "." not in key:
+            with suppress(TypeError):  # a node that is half written has no metadata yet
+                return list(map(dict.get, contents.metadata, repeat(key)))  # type: ignore[arg-type]
+        return list(map(self._field, contents.ids, contents.metadata, repeat(key)))
+
+
+class _StoredFields(NamedTuple):
+    get: Callable[[str], Any]
+
+
+def _highest(scores: NDArray[np.float32], count: int) -> NDArray[np.intp]:
+    """The rows of the highest scores, in order; a tie goes to the earlier row."""
+    rows = np.arange(len(scores))
+    if 0 < count < len(scores):
+        rows = np.flatnonzero(~(scores < -np.partition(-scores, count - 1)[count - 1]))
+    return rows[np.argsort(-scores[rows], kind="stable")][:count]
 
 
 def _reads_overwritten_key(part: Part) -> bool:
     if isinstance(part, MetadataFilter):
         return part.key in OVERWRITTEN_KEYS
     return any(map(_reads_overwritten_key, part.filters))
-
-
-def _updated(old: _Matrix | None, embeddings: dict[str, list[float]]) -> _Matrix:
-    """The matrix of `embeddings`, converting only the vectors that `old` lacks."""
-    kept = {}
-    if old is not None:
-        kept = {
-            key: old.rows[row]
-            for row, key in enumerate(old.ids)
-            if embeddings.get(key) is old.embeddings[key]
-        }
-    rows = [
-        kept[key] if key in kept else _unit(np.asarray(vector, dtype=np.float32))
-        for key, vector in embeddings.items()
-    ]
-    if len({len(row) for row in rows}) > 1:
-        raise StoreError("The vector store holds embeddings of different lengths")
-    return _Matrix(embeddings, list(embeddings), np.array(rows, dtype=np.float32))
-
-
-def _unit(vector: NDArray[np.float32]) -> NDArray[np.float32]:
-    return vector / (np.linalg.norm(vector) or np.float32(1))

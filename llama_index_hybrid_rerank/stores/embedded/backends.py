@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sqlite3
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -36,6 +36,7 @@ from llama_index_hybrid_rerank.stores.embedded.manifest import (
 )
 from llama_index_hybrid_rerank.stores.embedded.node_codec import RECORD, Fetch, live_pages
 from llama_index_hybrid_rerank.stores.embedded.sqlite_file import OPTIONS
+from llama_index_hybrid_rerank.stores.embedded.stamps import read_stamps, write_stamps
 from llama_index_hybrid_rerank.stores.settings import RequestedSettings, StoreSettings
 
 T = TypeVar("T")
@@ -173,15 +174,9 @@ class FileBackend:
 
     def read(self, reading: Reading[T]) -> T:
         def read_with(connection: sqlite3.Connection) -> T:
-            state = self._state
-            connection.execute("BEGIN")
-            if current_marker(connection) != state.marker:
-                # Begin again under the lock, or this could replace a later state with an earlier.
-                connection.rollback()
-                with self._state_lock:
-                    connection.execute("BEGIN")
-                    state = self._state = read_state(connection, self.settings, self._state)
-            return reading(state.snapshot, partial(fetch_records, connection))
+            return reading(
+                self._begin_read(connection).snapshot, partial(fetch_records, connection)
+            )
 
         return self._pool.use(read_with)
 
@@ -205,6 +200,20 @@ class FileBackend:
                     next_row += len(segment.keys)
                 snapshot = before.snapshot.changed(delete=deleted, add=stored)
                 self._commit(connection, before, snapshot, next_row)
+
+        self._pool.use(write_with)
+
+    def stamps(self, source: str) -> dict[str, int]:
+        def read_with(connection: sqlite3.Connection) -> dict[str, int]:
+            return read_stamps(connection, self._begin_read(connection).snapshot, source)
+
+        return self._pool.use(read_with)
+
+    def keep_stamps(self, source: str, stamps: Mapping[str, int]) -> None:
+        def write_with(connection: sqlite3.Connection) -> None:
+            with self._write_lock:
+                write_stamps(connection, self._begin_write(connection).snapshot, source, stamps)
+                connection.commit()
 
         self._pool.use(write_with)
 
@@ -245,6 +254,17 @@ class FileBackend:
         self._commit(
             connection, before, IndexSnapshot(self.settings.scoring, parts), before.next_row
         )
+
+    def _begin_read(self, connection: sqlite3.Connection) -> FileState:
+        state = self._state
+        connection.execute("BEGIN")
+        if current_marker(connection) != state.marker:
+            # Begin again under the lock, or this could replace a later state with an earlier.
+            connection.rollback()
+            with self._state_lock:
+                connection.execute("BEGIN")
+                state = self._state = read_state(connection, self.settings, self._state)
+        return state
 
     def _begin_write(self, connection: sqlite3.Connection) -> FileState:
         connection.execute("BEGIN IMMEDIATE")

@@ -175,6 +175,10 @@ class BM25Store(ScoringAttributes, LexicalStore):
         """Copies of all nodes, as they were when this was called."""
         return (node for page in self._backend.read(_all_pages) for node in node_codec.decode(page))
 
+    def iter_ids(self) -> Iterator[str]:
+        parts = self._backend.read(lambda snapshot, _: snapshot.parts)
+        return (part.segment.keys[number] for part in parts for number in part.numbers().tolist())
+
     def search_terms(
         self, terms: Sequence[str], *, top_k: int, filters: MetadataFilters | None = None
     ) -> list[NodeWithScore]:
@@ -235,6 +239,12 @@ class BM25Store(ScoringAttributes, LexicalStore):
         store = cls.__new__(cls)
         store._attach(backend, backend.settings, None)
         return store, backend.options
+
+
+def file_of(store: LexicalStore) -> FileBackend | None:
+    """The live file of a `BM25Store` that has one."""
+    backend = store._backend if isinstance(store, BM25Store) else None
+    return backend if isinstance(backend, FileBackend) else None
 
 
 def _locate(path: str | os.PathLike[str]) -> tuple[Path, Path | None]:

@@ -1,5 +1,6 @@
 """Small builders and stand-ins that many tests share."""
 
+import multiprocessing
 import re
 import uuid
 import zlib
@@ -43,6 +44,14 @@ def uuid_for(name):
 def where(condition="and", **fields):
     leaves = [MetadataFilter(key=key, value=value) for key, value in fields.items()]
     return MetadataFilters(filters=leaves, condition=condition)
+
+
+def succeeds_in_a_child(action):
+    child = multiprocessing.get_context("fork").Process(target=action, daemon=True)
+    child.start()
+    child.join(60)
+    child.kill()
+    return child.exitcode == 0
 
 
 class HashEmbedding(BaseEmbedding):

@@ -3,24 +3,29 @@
 import json
 import socket
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from llama_index.core import VectorStoreIndex
+from llama_index.core import StorageContext, VectorStoreIndex
 from opensearchpy import AsyncOpenSearch, OpenSearch
 from qdrant_client import QdrantClient
+from sqlalchemy import NullPool, create_engine, event, make_url
 
 from llama_index_hybrid_rerank import (
     BM25Retriever,
     HybridFusionRetriever,
+    HybridVectorStore,
     OpenSearchBM25Store,
     PostgresBM25Store,
     QdrantBM25Store,
+    hybrid_query_engine,
     trace,
 )
 from llama_index_hybrid_rerank.errors import ConfigurationError, StageTimeoutError, StoreError
 from tests.helpers import ids, node
+from tests.servers import server_url
+from tests.stores.places import fresh_name
 from tests.stores.remote.test_format import FIXTURE
 
 
@@ -87,6 +92,42 @@ async def test_a_server_that_is_down_fails_with_the_cause_or_degrades(server, co
     with trace() as traced:
         assert ids(fused(store, on_error="degrade").retrieve("pump")) == ["dense"]
     assert "refused" in traced._repr_html_()
+
+
+@pytest.mark.parametrize("connect", [qdrant, opensearch, postgres])
+@pytest.mark.parametrize("wrapped", [False, True])
+async def test_an_engine_that_degrades_is_built_while_the_server_is_down(server, connect, wrapped):
+    store, index = connect(server.getsockname()[1]), VectorStoreIndex([node("dense", "pump")])
+    if wrapped:
+        storage = StorageContext.from_defaults(
+            vector_store=HybridVectorStore(index.vector_store, store), docstore=index.docstore
+        )
+        index = VectorStoreIndex(index_struct=index.index_struct, storage_context=storage)
+    options = {"store": store, "reranker": None, "language": "pt"}
+    with pytest.raises(StoreError, match="refused"):
+        hybrid_query_engine(index, **options)
+    with closing(
+        hybrid_query_engine(index, on_error="degrade", refresh_interval=9, **options)
+    ) as e:
+        assert ids(e.with_config(e.config).retrieve("pump ERR-4021")) == ["dense"]
+        assert ids((await e.aquery("pump ERR-4021")).source_nodes) == ["dense"]
+
+
+def test_bm25_is_filled_and_joins_in_when_its_server_comes_up(server):
+    database = make_url(server_url("postgres"))
+    real = create_engine(database.set(drivername="postgresql+psycopg2"), poolclass=NullPool)
+    port, schema = [server.getsockname()[1]], fresh_name()
+    event.listen(real, "do_connect", lambda *call: call[-1].update(port=port[-1]))
+    store = PostgresBM25Store(real, schema_name=schema)
+    index = VectorStoreIndex([node("a", "pumps")])
+    engine = hybrid_query_engine(index, store=store, reranker=None, on_error="degrade")
+    assert ids(engine.retrieve("pump")) == ["a"]
+    port.append(database.port)
+    try:
+        assert ids(engine.retriever.retrievers[1].retrieve("pump")) == ["a"]
+    finally:
+        with real.begin() as connection:
+            connection.exec_driver_sql(f"drop schema if exists {schema} cascade")
 
 
 @pytest.mark.parametrize("connect", [qdrant, opensearch])

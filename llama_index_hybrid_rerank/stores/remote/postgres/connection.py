@@ -1,6 +1,5 @@
 """Transactions on an engine: ours or the caller's, after a fork and after a restart."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
@@ -9,6 +8,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, exc, make_url
 
 from llama_index_hybrid_rerank.errors import ConfigurationError, MissingExtraError, StoreError
 from llama_index_hybrid_rerank.stores.remote.server import ServerUnavailableError
+from llama_index_hybrid_rerank.support.concurrency import in_each_child
 
 T = TypeVar("T")
 
@@ -64,7 +64,8 @@ class Database:
         self._name = name
         self._owned = not isinstance(url_or_engine, Engine)
         self._engine = _engine_for(url_or_engine)
-        self._process = os.getpid()
+        # The pooled connections are the parent's.
+        in_each_child(self._engine, lambda engine: engine.dispose(close=False))
 
     def read(self, work: Callable[[Transaction], T]) -> T:
         """All of the work sees one snapshot."""
@@ -76,7 +77,7 @@ class Database:
 
     def close(self) -> None:
         if self._owned:
-            self._own_process_engine().dispose()
+            self._engine.dispose()
 
     def _run(self, work: Callable[[Transaction], T], mode: _Mode) -> T:
         try:
@@ -96,7 +97,7 @@ class Database:
 
     @contextmanager
     def _transaction(self, mode: _Mode) -> Iterator[Transaction]:
-        with self._own_process_engine().connect() as connection:
+        with self._engine.connect() as connection:
             driver: Any = connection.connection.dbapi_connection
             driver.commit()  # an engine's hook on connecting may have left a transaction open
             # On the driver, this only changes its BEGIN. SQLAlchemy's way to undo it sends a SET.
@@ -108,12 +109,6 @@ class Database:
             finally:
                 if not driver.closed:
                     driver.isolation_level, driver.autocommit = isolation, autocommit
-
-    def _own_process_engine(self) -> Engine:
-        if self._process != os.getpid():
-            self._engine.dispose(close=False)  # the pooled connections are the parent's
-            self._process = os.getpid()
-        return self._engine
 
     def _translated(self, error: exc.DBAPIError) -> StoreError:
         reason = " ".join(str(error.orig).partition("\nLINE ")[0].split())

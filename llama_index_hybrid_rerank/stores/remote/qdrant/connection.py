@@ -10,7 +10,7 @@ from qdrant_client import QdrantClient, models
 from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedResponse
 
 from llama_index_hybrid_rerank.compat.node_layout import CONTENT_KEY, TYPE_KEY
-from llama_index_hybrid_rerank.compat.qdrant import client_lock
+from llama_index_hybrid_rerank.compat.qdrant import client_lock, usable_client
 from llama_index_hybrid_rerank.errors import StoreError
 from llama_index_hybrid_rerank.stores.remote.qdrant.layout import (
     AVERAGE_KEY,
@@ -90,7 +90,8 @@ class Connection:
     def call(self, method: str, **arguments: Any) -> Any:
         try:
             with self.lock:
-                return getattr(self._client, method)(collection_name=self._collection, **arguments)
+                client = usable_client(self._client)
+                return getattr(client, method)(collection_name=self._collection, **arguments)
         except Exception as error:  # REST, gRPC and local mode share no base class
             if _is_unavailable(error):
                 cause = getattr(error, "source", error)

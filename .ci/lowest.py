@@ -6,6 +6,7 @@
 Use the oldest supported Python: old releases have no wheels for newer ones.
 """
 
+import os
 import re
 import subprocess
 import sys
@@ -63,6 +64,7 @@ if __name__ == "__main__":
         case ["install", folder]:
             install(Path(folder).resolve())
         case ["test", folder, *arguments]:
+            os.environ["HYBRID_RERANK_TEST_LOWEST"] = "1"  # the `dev` group's stores are not here
             for selection in [arguments] if arguments else RUNS:
                 run(Path(folder).resolve(), "pytest", *selection)
         case _:

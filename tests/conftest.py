@@ -4,6 +4,7 @@ import os
 os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
     DO_NOT_TRACK="1",
+    ANONYMIZED_TELEMETRY="False",  # Chroma's. LanceDB, Milvus and Faiss send none.
     AWS_EC2_METADATA_DISABLED="true",
     TOKENIZERS_PARALLELISM="false",
 )
@@ -14,6 +15,10 @@ from llama_index.core import Settings
 from llama_index.core.llms import MockLLM
 
 from tests.helpers import ENGLISH_EMBEDDING, MULTILINGUAL_EMBEDDING, HashEmbedding
+from tests.index.places import HAS_DEV_GROUP
+
+if not HAS_DEV_GROUP:
+    collect_ignore = ["compat/test_faiss.py", "compat/test_lancedb.py", "index/backends"]
 
 settings.register_profile(
     "seeded",

@@ -34,6 +34,8 @@ DISTRIBUTIONS = {
 }
 NEVER_IMPORTED = {
     "llama-index-postprocessor-cohere-rerank": "the user builds it and gives it to RerankAdapter",
+    "llama-index-vector-stores-faiss": "the user builds the store; we use its private parts",
+    "llama-index-vector-stores-lancedb": "the user builds the store; we use its private parts",
     "llama-index-vector-stores-postgres": "the user builds the store; we use its private parts",
     "llama-index-vector-stores-qdrant": "the user builds the store; we use its private parts",
     "transformers": "sentence-transformers builds its models; we read their layers to export them",
@@ -104,10 +106,10 @@ def test_each_way_to_import_is_seen(source, name, extra):
     assert [(distribution(module), named) for module, named in imports(source)] == [(name, extra)]
 
 
-def test_the_released_extras_stay_and_all_brings_every_extra():
+def test_the_released_extras_stay_and_all_brings_every_extra_that_adds_a_feature():
     assert {"local", "fast", "qdrant", "cohere", "opensearch", "openai"} <= set(EXTRAS)
     (everything,) = PROJECT["optional-dependencies"]["all"]
-    assert Requirement(everything).extras == set(EXTRAS)
+    assert Requirement(everything).extras == set(EXTRAS) - {"faiss", "lancedb"}
 
 
 @pytest.mark.parametrize("name", REQUIREMENTS)
@@ -121,6 +123,9 @@ def test_nothing_is_pinned_twice():
     assert len(dict(PINS)) == len(PINS)
 
 
-@pytest.mark.parametrize("name", ["core", "vector-stores-postgres", "vector-stores-qdrant"])
+@pytest.mark.parametrize(
+    "name",
+    ["core", *(f"vector-stores-{store}" for store in ("faiss", "lancedb", "postgres", "qdrant"))],
+)
 def test_a_library_whose_private_parts_we_use_has_an_upper_bound(name):
     assert "<" in {clause.operator for clause in REQUIREMENTS[f"llama-index-{name}"].specifier}

@@ -143,6 +143,9 @@ class HybridVectorStore(BasePydanticVectorStore):
     def delete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
         with self._both("delete", lambda: self._lexical.delete(ref_doc_id)):
             self._backend.delete(ref_doc_id, **delete_kwargs)
+            if not self._backend.knows_documents:
+                kept = self._lexical.iter_nodes()
+                self._backend.delete_nodes([n.node_id for n in kept if n.ref_doc_id == ref_doc_id])
             if self._docstore is not None:
                 delete_parents(self._docstore, ref_doc_id)
 
@@ -181,7 +184,11 @@ class HybridVectorStore(BasePydanticVectorStore):
         elif query.filters is None or self._backend.runs_any_filter:
             self._backend.recover_fields(query.filters, self._held.lookup)
             return self._backend.query(query, **kwargs)
-        dense_search = partial(self._backend.search, lookup=self._held.lookup, **kwargs)
+
+        def dense_search(dense_query: VectorStoreQuery) -> list[NodeWithScore]:
+            hits = self._backend.search(dense_query, self._held.lookup, **kwargs)
+            return self._backend.best_highest(hits) if query.mode in BM25_MODES else hits
+
         hits = hybrid_search(query, dense_search, self._lexical_search)
         return VectorStoreQueryResult(
             nodes=[hit.node for hit in hits],

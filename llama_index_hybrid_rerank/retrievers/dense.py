@@ -57,7 +57,7 @@ class DenseRetriever(BaseRetriever):
             if not texts:
                 return []
             embedding = embed_model_of(self._view.index).get_agg_embedding_from_queries(texts)
-        return self._view.search(
+        hits = self._view.search(
             VectorStoreQuery(
                 query_embedding=embedding,
                 query_str=query_bundle.query_str,
@@ -65,3 +65,4 @@ class DenseRetriever(BaseRetriever):
                 filters=self.filters,
             )
         )
+        return self._view.backend.best_highest(hits)

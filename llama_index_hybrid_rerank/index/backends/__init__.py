@@ -5,12 +5,21 @@ from llama_index.core.vector_stores.types import BasePydanticVectorStore
 
 from llama_index_hybrid_rerank.compat.indexes import is_named
 from llama_index_hybrid_rerank.index.backends.base import VectorBackend
+from llama_index_hybrid_rerank.index.backends.chroma import ChromaBackend
+from llama_index_hybrid_rerank.index.backends.faiss import FaissBackend, FaissMapBackend
+from llama_index_hybrid_rerank.index.backends.lancedb import LanceDBBackend
+from llama_index_hybrid_rerank.index.backends.milvus import MilvusBackend
 from llama_index_hybrid_rerank.index.backends.postgres import PostgresBackend
 from llama_index_hybrid_rerank.index.backends.qdrant import QdrantBackend
 from llama_index_hybrid_rerank.index.backends.simple import SimpleBackend
 
 # By name, since an integration may not be installed.
 _BACKENDS: dict[str, type[VectorBackend]] = {
+    "ChromaVectorStore": ChromaBackend,
+    "FaissMapVectorStore": FaissMapBackend,  # before its base class
+    "FaissVectorStore": FaissBackend,
+    "LanceDBVectorStore": LanceDBBackend,
+    "MilvusVectorStore": MilvusBackend,
     "PGVectorStore": PostgresBackend,
     "QdrantVectorStore": QdrantBackend,
 }

@@ -29,6 +29,7 @@ from llama_index_hybrid_rerank.filters.meaning import (
 )
 from llama_index_hybrid_rerank.filters.pushdown import Dialect, Part, push_down
 from llama_index_hybrid_rerank.filters.refill import refill
+from llama_index_hybrid_rerank.results import rescored
 
 # Finds the nodes of a store that keeps no text, by vector id. Ids it leaves out are dropped.
 Lookup = Callable[[Sequence[str]], dict[str, BaseNode]]
@@ -85,6 +86,7 @@ class VectorBackend:
     is_known = False  # whether `fetch` is known to work, and to show the store's own fields
     survives_a_fork = False  # whether a forked child may use it without being asked to
     has_own_ids = True  # whether a store without text may call a node by another id, as Faiss does
+    knows_documents = True  # whether `delete` finds the nodes of a document
 
     def __init__(self, store: BasePydanticVectorStore) -> None:
         self.store = store
@@ -93,6 +95,11 @@ class VectorBackend:
     def name(self) -> str | None:
         """Tells this table or collection from others, in every process. None if nothing does."""
         return None
+
+    @property
+    def gives_distances(self) -> bool:
+        """Whether the best hit has the lowest score."""
+        return False
 
     @property
     def lock(self) -> AbstractContextManager[Any]:
@@ -142,6 +149,12 @@ class VectorBackend:
                 with suppress(NotImplementedError, ValueError):
                     return self.store.query(replace(query, filters=pushed), **kwargs)
             return self.store.query(replace(query, filters=None), **kwargs)
+
+    def best_highest(self, hits: list[NodeWithScore]) -> list[NodeWithScore]:
+        """Scores as fusion needs them. For unit vectors, a squared distance becomes the cosine."""
+        if not self.gives_distances:
+            return hits
+        return [rescored(hit, 1 - hit.get_score() / 2) for hit in hits]
 
     def recover_fields(self, filters: MetadataFilters | None, lookup: Lookup) -> None:
         """Before a query, read from the nodes what `filters` needs and the store has lost."""

@@ -8,14 +8,21 @@ import pytest
 from llama_index.core import Document, StorageContext, VectorStoreIndex
 from llama_index.core.vector_stores import MetadataFilter, MetadataFilters, VectorStoreQuery
 from llama_index.vector_stores.postgres import PGVectorStore
-from sqlalchemy import create_engine, make_url, text
+from sqlalchemy import create_engine, event, make_url, text
 
-from llama_index_hybrid_rerank import BM25Store, HybridVectorStore, hybrid_query_engine
+from llama_index_hybrid_rerank import (
+    BM25Store,
+    HybridVectorStore,
+    PostgresBM25Store,
+    hybrid_query_engine,
+)
 from llama_index_hybrid_rerank.errors import NotCopyableError
 from llama_index_hybrid_rerank.filters.meaning import normalize_filters
 from llama_index_hybrid_rerank.index.backends import backend_for
 from tests.filters.random_filters import passing_ids, random_filters, random_nodes
 from tests.helpers import HashEmbedding, ids, node, where
+from tests.index.places import embedded
+from tests.index.typed_filters import any_filters, only, typed_nodes
 from tests.servers import server_url
 from tests.stores.places import fresh_name
 
@@ -166,3 +173,77 @@ def test_an_engine_refuses_to_be_copied_and_goes_on_working(table, duplicate):
     with pytest.raises(NotCopyableError, match="PGVectorStore cannot be pickled"):
         duplicate(engine)
     assert ids(engine.retrieve("fee")) == ["a"]
+
+
+INDEXED = {"tenant": "text", "year": "int", "price": "float", "public": "boolean"}
+
+
+@pytest.mark.parametrize("use_jsonb", [False, True])
+@pytest.mark.parametrize("groups", ["text", "text[]"])
+def test_an_indexed_key_keeps_the_meaning_of_a_filter(table, use_jsonb, groups):
+    random = Random(8)
+    nodes = [n for n in typed_nodes(random, 80) if (n.metadata.get("year") or 0) < 2**31]
+    keys = {*INDEXED.items(), ("groups", groups)}
+    store = table.connect(indexed_metadata_keys=keys, use_jsonb=use_jsonb)
+    store.add(embedded(nodes))
+    backend = backend_for(store)
+    for _ in range(150):
+        filters = any_filters(random)
+        query = VectorStoreQuery([1.0] * 64, 100, filters=filters)
+        assert set(ids(backend.search(query, None))) == passing_ids(nodes, filters), filters
+
+
+@pytest.mark.parametrize(
+    "leaf", [("tenant", "==", "t7"), ("tenant", "in", ["t7", "t8"]), ("year", "<", 3)]
+)
+def test_a_filter_on_an_indexed_key_uses_the_index(table, leaf):
+    store = table.connect(indexed_metadata_keys=set(INDEXED.items()))
+    store.add(embedded([node(str(n), "pump", tenant=f"t{n}", year=n) for n in range(500)]))
+    with table.engine.begin() as connection:
+        connection.execute(text(f"analyze data_{table.name}"))
+    plans = []
+
+    @event.listens_for(store.client, "before_cursor_execute")
+    def explain(connection, cursor, statement, values, *_):
+        if "metadata_" in statement:
+            cursor.execute(f"explain {statement}", values)
+            plans.append(str(cursor.fetchall()))
+
+    assert backend_for(store).search(VectorStoreQuery([1.0] * 64, 5, filters=only(leaf)), None)
+    assert plans
+    assert not [plan for plan in plans if "Seq Scan" in plan]
+
+
+def test_a_node_is_checked_wherever_its_newest_row_is(table):
+    store = table.connect()
+    store.add(embedded([node("a", "first"), node("b", "other")]))
+    backend = backend_for(store)
+
+    def now():
+        return {each.node_id: each.text for each in backend.fetch(["a", "b"])}
+
+    assert now() == now() == {"a": "first", "b": "other"}
+    store.add(embedded([node("a", "second")]))
+    assert now() == {"a": "second", "b": "other"}
+    with table.engine.begin() as connection:
+        connection.execute(text(f"delete from data_{table.name} where text != 'first'"))
+    assert now() == {"a": "first"}
+
+
+def test_two_hosts_keep_dense_and_lexical_data_in_one_database(table):
+    def host():
+        lexical = PostgresBM25Store(table.engine, schema_name=table.name, language="pt")
+        return index_over(HybridVectorStore(table.connect(), lexical))
+
+    try:
+        writer, reader = host(), hybrid_query_engine(host(), reranker=None)
+        writer.insert_nodes([node("a", "multas ERR-4021", tenant="A"), node("b", "férias")])
+        lexical = reader.with_filters(where(tenant="A")).retriever.retrievers[1]
+        assert ids(lexical.retrieve("multa")) == ["a"]
+        with table.engine.begin() as connection:
+            moved = "metadata_ = jsonb_set(metadata_::jsonb, '{tenant}', '\"B\"')"
+            connection.execute(text(f"update data_{table.name} set {moved}"))
+        assert not lexical.retrieve("multa")
+    finally:
+        with table.engine.begin() as connection:
+            connection.execute(text(f"drop schema if exists {table.name} cascade"))

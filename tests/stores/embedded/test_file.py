@@ -9,6 +9,7 @@ import pytest
 from llama_index_hybrid_rerank import Analyzer, BM25Retriever, BM25Store
 from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError
 from llama_index_hybrid_rerank.stores.embedded.connections import ConnectionPool, connect
+from llama_index_hybrid_rerank.stores.embedded.store import file_of
 from tests.helpers import ids, node, where
 from tests.stores.embedded.common import fresh, scores, stored_ids
 
@@ -212,6 +213,15 @@ def test_format_version_1_opens(tmp_path):
         assert store.count() == 4
     retriever = BM25Retriever.from_persist_dir(folder)
     assert (retriever.similarity_top_k, ids(retriever.retrieve("rescisao"))) == (3, ["b"])
+
+
+def test_stamps_of_version_1_are_read_and_a_write_voids_one(tmp_path):
+    with BM25Store(shutil.copytree(FIXTURES / "stamps-v1", tmp_path / "old")) as store:
+        assert stored_ids(store) == ["a", "b", "c"]
+        assert file_of(store).stamps("qdrant docs") == {"a": 4_000_000_000, "b": -7}
+        assert file_of(store).stamps("qdrant other") == {}
+        store.add([node("a", "gasket")])
+        assert file_of(store).stamps("qdrant docs") == {"b": -7}
 
 
 def test_a_title_that_the_first_release_took_for_a_path_is_found_after_opening(tmp_path):

@@ -8,14 +8,13 @@ python -m benchmarks.bm25_speed build open insert memory --size 100000
 import argparse
 import gc
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
 from multiprocessing import get_context
 from pathlib import Path
-from statistics import fmean, median
 from time import perf_counter
 
 import bm25s
@@ -29,7 +28,7 @@ from rank_bm25 import BM25Okapi
 
 from benchmarks import zipf
 from benchmarks.collection import load_collection
-from benchmarks.timing import interleaved
+from benchmarks.timing import interleaved, report, settle
 from llama_index_hybrid_rerank import BM25Retriever, BM25Store
 from llama_index_hybrid_rerank.bm25 import AnalyzedDocument, IndexSnapshot, Scoring, build_segments
 from llama_index_hybrid_rerank.support.files import cache_dir
@@ -81,18 +80,6 @@ class Corpus:
         return RETRIEVERS[rival].from_persist_dir(self.saved(rival))
 
 
-def report(title: str, seconds: Mapping[str, Sequence[float]]) -> None:
-    """Mean and median times, and each as a multiple of the first row's."""
-    print(title)
-    first = next(iter(seconds.values()))
-    for name, times in seconds.items():
-        print(
-            f"  {name:24} mean {fmean(times) * 1e3:10.3f} ms {fmean(times) / fmean(first):7.2f}x"
-            f"   median {median(times) * 1e3:10.3f} ms {median(times) / median(first):7.2f}x",
-            flush=True,
-        )
-
-
 def prepare(corpus: Corpus) -> None:
     for rival in ("ours", "stock", "tantivy"):
         corpus.saved(rival)
@@ -134,7 +121,7 @@ def engine(corpus: Corpus) -> None:
         theirs.index(documents, show_progress=False)
         index = zipf.tantivy_index(map(" ".join, documents))
     else:
-        ours = corpus.ours.store._storage.read(lambda snapshot, _: snapshot)
+        ours = corpus.ours.store._backend.read(lambda snapshot, _: snapshot)
         theirs = bm25s.BM25.load(corpus.saved("stock"), backend="numba")
         index = tantivy.Index.open(corpus.saved("tantivy"))
     searcher, schema = index.searcher(), index.schema
@@ -258,14 +245,6 @@ def timed(function: Callable, *args: object, **kwargs: object) -> float:
     started = perf_counter()
     _result = function(*args, **kwargs)  # freed after the clock stops
     return perf_counter() - started
-
-
-def settle(*warm_ups: Callable[[], object]) -> None:
-    """Keep the collector from charging one rival for a pass over everybody's objects."""
-    for warm_up in warm_ups:  # numba makes most of its objects on first use
-        warm_up()
-    gc.collect()
-    gc.freeze()
 
 
 PARTS = {

@@ -9,11 +9,10 @@ and has an index on the tenant.
 """
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 from statistics import median, quantiles
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,7 @@ from llama_index.vector_stores.postgres import PGVectorStore
 from sqlalchemy import make_url
 
 from benchmarks import zipf
-from benchmarks.timing import interleaved
+from benchmarks.timing import interleaved, seconds_of
 from llama_index_hybrid_rerank import PostgresBM25Store
 
 SCHEMA = "benchmark_bm25"
@@ -32,11 +31,17 @@ OUR_TABLES = [f"{SCHEMA}.bm25_{part}_zipf" for part in ("store", "nodes", "terms
 RIVAL_TABLE = f"{SCHEMA}.data_zipf"
 BATCH = 2000
 TENANT = "tenant-7"
+# Each filter on the tenant: an operator and its operand, in LlamaIndex's terms and in SQL.
+FILTERS = {
+    "none": (None, "true"),
+    "1 tenant in 100": (("==", TENANT), f"metadata_ ->> 'tenant' = '{TENANT}'"),
+    "a range, 1 in 100": ((">", "tenant-98"), "metadata_ ->> 'tenant' > 'tenant-98'"),
+}
 RARE_FROM = 10_000  # the rank of the commonest rare word
 BARE_SQL = f"""
     SELECT id, node_id, text, metadata_, ts_rank(text_search_tsv, to_tsquery('english', %(words)s))
     FROM {RIVAL_TABLE} WHERE text_search_tsv @@ to_tsquery('english', %(words)s)
-        AND (%(tenant)s IS NULL OR metadata_ ->> 'tenant' = %(tenant)s)
+        AND {{test}}
     ORDER BY 5 DESC LIMIT 10
 """
 
@@ -58,23 +63,15 @@ def drop_schema(url: str, name: str) -> None:
         run(connection, f'DROP SCHEMA IF EXISTS "{name}" CASCADE')
 
 
-def rival_store(url: str) -> PGVectorStore:
+def pgvector_store(url: str, schema: str, **options: Any) -> PGVectorStore:
     return PGVectorStore(
         make_url(url).set(drivername="postgresql+psycopg2").render_as_string(False),
         make_url(url).set(drivername="postgresql+asyncpg").render_as_string(False),
         table_name="zipf",
-        schema_name=SCHEMA,
-        hybrid_search=True,
-        embed_dim=1,
+        schema_name=schema,
         use_jsonb=True,
-        indexed_metadata_keys={("tenant", "text")},
+        **options,
     )
-
-
-def seconds_of(action: Callable[[], object]) -> float:
-    started = perf_counter()
-    action()
-    return perf_counter() - started
 
 
 def load(connection: Any, ours: PostgresBM25Store, rival: PGVectorStore, size: int) -> None:
@@ -131,21 +128,22 @@ def search(connection: Any, ours: PostgresBM25Store, rival: PGVectorStore, count
         options = {"query_str": question, "similarity_top_k": 10, "filters": filters}
         return rival.query(VectorStoreQuery(mode="text_search", **options))
 
-    def bare(tenant: str | None, question: str) -> object:
-        return run(connection, BARE_SQL, words=question.replace(" ", "|"), tenant=tenant)
+    def bare(test: str, question: str) -> object:
+        return run(connection, BARE_SQL.format(test=test), words=question.replace(" ", "|"))
 
     print(f"Top 10 of {ours.count():,} passages: median ms (95th percentile)")
     print("| Questions | Filter | Ours | PGVectorStore | Its SQL alone |\n|---|---|---|---|---|")
-    one_tenant = MetadataFilters(filters=[MetadataFilter(key="tenant", value=TENANT)])
     for kind, asked in questions(count).items():
-        for tenant, filters in ((None, None), (TENANT, one_tenant)):
+        for label, (leaf, test) in FILTERS.items():
+            filters = leaf and MetadataFilters(
+                filters=[MetadataFilter(key="tenant", operator=leaf[0], value=leaf[1])]
+            )
             rivals = {
                 "ours": partial(ours.search, top_k=10, filters=filters),
                 "stock": partial(stock, filters),
-                "bare": partial(bare, tenant),
+                "bare": partial(bare, test),
             }
             cells = " | ".join(map(summary, interleaved(rivals, asked).values()))
-            label = f"1 tenant in {zipf.TENANTS}" if tenant else "none"
             print(f"| {kind} ({len(asked)}) | {label} | {cells} |", flush=True)
 
 
@@ -158,7 +156,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("url")
     parser.add_argument("--size", type=int, default=200_000)
-    parser.add_argument("--questions", type=int, default=60)
+    parser.add_argument("--questions", type=int, default=40)
     parser.add_argument(
         "--steps",
         nargs="+",
@@ -166,7 +164,8 @@ def main() -> None:
         default=["load", "search", "vacuum", "search", "write", "drop"],
     )
     arguments = parser.parse_args()
-    url, rival = arguments.url, rival_store(arguments.url)
+    url, keys = arguments.url, {("tenant", "text")}
+    rival = pgvector_store(url, SCHEMA, hybrid_search=True, embed_dim=1, indexed_metadata_keys=keys)
     ours = PostgresBM25Store(url, table_name="zipf", schema_name=SCHEMA)
     with connect(url) as connection, ours:
         steps = {

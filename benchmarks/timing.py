@@ -1,6 +1,8 @@
 """Timing rivals fairly: turn by turn, in one run."""
 
+import gc
 from collections.abc import Callable, Mapping, Sequence
+from statistics import fmean, median
 from time import perf_counter
 from typing import TypeVar
 
@@ -22,3 +24,29 @@ def interleaved(
             rivals[name](item)
             seconds[name].append(perf_counter() - started)
     return seconds
+
+
+def seconds_of(action: Callable[[], object]) -> float:
+    started = perf_counter()
+    action()
+    return perf_counter() - started
+
+
+def settle(*warm_ups: Callable[[], object]) -> None:
+    """Keep the collector from charging one rival for a pass over everybody's objects."""
+    for warm_up in warm_ups:  # numba makes most of its objects on first use
+        warm_up()
+    gc.collect()
+    gc.freeze()
+
+
+def report(title: str, seconds: Mapping[str, Sequence[float]]) -> None:
+    """Mean and median times, and each as a multiple of the first row's."""
+    print(title)
+    first = next(iter(seconds.values()))
+    for name, times in seconds.items():
+        print(
+            f"  {name:24} mean {fmean(times) * 1e3:10.3f} ms {fmean(times) / fmean(first):7.2f}x"
+            f"   median {median(times) * 1e3:10.3f} ms {median(times) / median(first):7.2f}x",
+            flush=True,
+        )

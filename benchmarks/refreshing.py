@@ -18,7 +18,7 @@ from llama_index.core.utils import iter_batch
 from benchmarks import zipf
 from benchmarks.timing import seconds_of
 from llama_index_hybrid_rerank import BM25Store, hybrid_query_engine
-from tests.helpers import HashEmbedding, node, uuid_for
+from tests.helpers import HashEmbedding, ids, node, uuid_for
 from tests.index.places import PLACES, Place
 
 ROUNDS = 5
@@ -33,7 +33,7 @@ def change_ten(place: Place, turn: int) -> None:
     for _ in range(moved):
         place.set_field(next(old), "tenant", "moved")
     names = [f"new-{turn}-{number}" for number in range(10 - deleted - moved)]
-    place.add([node(uuid_for(name), f"ZX-{turn}B", tenant="new", half=0) for name in names])
+    place.add([node(uuid_for(name), "gasket", tenant="new", half=0) for name in names])
 
 
 def measure(place: Place, size: int) -> str:
@@ -45,7 +45,7 @@ def measure(place: Place, size: int) -> str:
         change_ten(place, turn)
         refreshes.append(seconds_of(engine.refresh))
         resident.append(psutil.Process().memory_info().rss / 1e6)
-        if not engine.retriever.retrievers[1].retrieve(f"ZX-{turn}B"):
+        if uuid_for(f"new-{turn}-0") not in ids(engine.retriever.retrievers[1].retrieve("gasket")):
             raise RuntimeError("The refresh missed the new passages")
     rebuild = seconds_of(build)
 

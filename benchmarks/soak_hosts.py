@@ -32,7 +32,7 @@ from llama_index_hybrid_rerank import (
     PostgresBM25Store,
     hybrid_query_engine,
 )
-from tests.helpers import HashEmbedding, node, uuid_for, where
+from tests.helpers import HashEmbedding, ids, node, uuid_for, where
 from tests.index.places import PLACES, Place, kinds
 
 SIZE, TENANTS = 2000, ("a", "b", "c", "d")
@@ -77,7 +77,7 @@ class Soak:
             key, action = chance.choice(list(busy)), chance.random()
             tenant: str | None = chance.choice(TENANTS)
             if action < 0.1:
-                new = passage(SIZE + len(coded), f"gasket ZX{len(coded)}B")
+                new = passage(SIZE + len(coded), f"gasket{len(coded)}")
                 key, tenant = new.node_id, new.metadata["tenant"]
                 self.place.add([new])
                 coded.append(monotonic())
@@ -113,7 +113,8 @@ class Soak:
         with ThreadPoolExecutor(2) as threads:
             asking = threads.map(ask, range(2))
             while host != CONTROL and monotonic() < end:
-                if engine.retriever.retrievers[1].retrieve(f"ZX{len(found)}B"):
+                hits = engine.retriever.retrievers[1].retrieve(f"gasket{len(found)}")
+                if uuid_for(str(SIZE + len(found))) in ids(hits):
                     found.append(monotonic())
                 else:
                     sleep(0.05)

@@ -20,7 +20,7 @@ from llama_index.core.vector_stores.utils import node_to_metadata_dict
 from llama_index_hybrid_rerank.filters.meaning import COMPARISONS, EQUALITIES, compile_leaf
 from llama_index_hybrid_rerank.filters.pushdown import Dialect, push_down
 from llama_index_hybrid_rerank.index.backends import fields
-from llama_index_hybrid_rerank.index.backends.base import lives_on_a_server
+from llama_index_hybrid_rerank.index.backends.base import PAGE_SIZE, lives_on_a_server
 from llama_index_hybrid_rerank.index.backends.rows import Row, RowBackend
 
 Where = dict[str, Any]
@@ -155,7 +155,10 @@ class ChromaBackend(RowBackend):
         # The ids first: pages by offset would skip a row for each that is deleted meanwhile.
         if (pushed := self._where(filters)) is not False:
             where = None if pushed is True else pushed
-            yield from self.rows(self.store.client.get(where=where, include=[])["ids"])
+            node_ids = self.store.client.get(where=where, include=[])["ids"]
+            # Larger replies outlive the young collections, and then stay in httpx's cycles.
+            for page in iter_batch(node_ids, PAGE_SIZE):
+                yield from self.rows(page)
 
     def node_of(self, row: Row) -> BaseNode:
         if blank := [key for key, value in row.payload.items() if value == ""]:

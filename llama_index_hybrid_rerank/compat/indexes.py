@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import Any, cast
 
 from llama_index.core import VectorStoreIndex
@@ -21,6 +22,12 @@ from llama_index.core.vector_stores.types import BasePydanticVectorStore
 def is_named(instance: object, class_name: str) -> bool:
     """`isinstance` for a class of an integration, which may not be installed."""
     return any(kind.__name__ == class_name for kind in type(instance).__mro__)
+
+
+def overrides(instance: object, class_name: str, method: str) -> bool:
+    """Whether a subclass of the integration's class has its own `method`."""
+    below = takewhile(lambda kind: kind.__name__ != class_name, type(instance).__mro__)
+    return any(method in vars(kind) for kind in below)
 
 
 def embed_model_of(owner: VectorStoreIndex | VectorIndexRetriever) -> BaseEmbedding:

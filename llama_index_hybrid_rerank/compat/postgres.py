@@ -18,6 +18,10 @@ def session_of(store: Any) -> Any:
     return store._session()
 
 
+def has_query_hook(store: Any) -> bool:
+    return store._customize_query_fn is not None
+
+
 def with_query_hook(store: Any, change: Callable[[Any], Any]) -> Any:
     """A copy of the store whose statements go through `change`, and then the user's own hook."""
     users_hook = store._customize_query_fn

@@ -19,10 +19,12 @@ from llama_index_hybrid_rerank.filters.meaning import (
     normalize_filters,
 )
 from llama_index_hybrid_rerank.filters.refill import refill
+from llama_index_hybrid_rerank.index.backends import own_search_of
 from llama_index_hybrid_rerank.index.backends.base import BROKEN, NOT_OFFERED
 from llama_index_hybrid_rerank.index.mirror import Mirror
 from llama_index_hybrid_rerank.index.view import StoreView
 from llama_index_hybrid_rerank.stores.base import LexicalStore, same_content
+from llama_index_hybrid_rerank.stores.remote.store import RemoteStore
 from llama_index_hybrid_rerank.support.concurrency import CopyableLock
 
 logger = logging.getLogger(__name__)
@@ -104,11 +106,17 @@ class Checker:
         self._can_ask, self._could_mend = True, True
 
     def probe(self, *, wrapped: bool, just_filled: bool = False) -> None:
-        """Find out now, and say, if a store that we do not know cannot be asked."""
+        """Find out now, and say, if the store cannot be asked, or not as dense search asks it."""
         backend = self.view.backend
+        name = type(backend.store).__name__
+        if own_search := own_search_of(backend.store):
+            logger.warning(
+                "BM25 does not go through this %s's own %s. If that restricts what may be read, "
+                "pass the restriction as filters= too.",
+                *(name, own_search),
+            )
         if backend.is_known:
             return
-        name = type(backend.store).__name__
         if not backend.store.stores_text:
             logger.warning(
                 "%s cannot be asked what it holds. BM25's hits are checked against the index's "
@@ -146,7 +154,7 @@ class Checker:
                     raise hits
                 hits = asked.on(self._mirror.store) if hits is None else hits
                 stale = self._stale([hit.node for hit in hits], search.filters, memo)
-                if not self._mend(stale, mended, search.filters):
+                if not self._mend(self._to_mend(hits, stale), mended, search.filters):
                     return [served(hit, stale) if hit.node_id in stale else hit for hit in hits]
 
         def served(hit: NodeWithScore, stale: Verdicts) -> NodeWithScore | None:
@@ -202,6 +210,13 @@ class Checker:
             if (now := verdicts[node.node_id]) is not node
             and (now is None or not same_content(node, now))
         }
+
+    def _to_mend(self, hits: Hits, stale: Verdicts) -> Verdicts:
+        """On a server, a move is left to a refresh: if it is undone, no host's stamp shows it."""
+        if not stale or not isinstance(self._mirror.store, RemoteStore):
+            return stale
+        texts = {hit.node_id: _text(hit.node) for hit in hits}
+        return {key: now for key, now in stale.items() if now is None or _text(now) != texts[key]}
 
     def _mend(self, stale: Verdicts, mended: set[str], filters: MetadataFilters | None) -> bool:
         """Whether anything was written. No node is written twice, in case it keeps changing."""

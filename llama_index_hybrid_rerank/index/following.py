@@ -56,13 +56,15 @@ class FollowingStore(ScoringAttributes, LexicalStore):
         self._mirror = Mirror(store) if wrapper is None else wrapper._mirror
         # Beside a store without text, the wrapper's lexical store is ahead of the docstore.
         is_ahead = wrapper is not None and not wrapper.stores_text
-        self._checker = Checker(
-            view, self._mirror, "nothing" if is_ahead else "all" if owned else "changes"
-        )
         is_local = wrapper is None and isinstance(view.backend, SimpleBackend)
+        # `LocalWrites` deletes in order. A search could delete a node that has just come back.
+        deletes = owned and not is_local
+        self._checker = Checker(
+            view, self._mirror, "nothing" if is_ahead else "all" if deletes else "changes"
+        )
         self._local = LocalWrites(view, self._mirror, deletes=owned) if is_local else None
         self._language: str | None = None
-        self._start_is_due = False
+        self._start_is_due = self._is_filling = False
         self._starting = CopyableLock()
         self._interval: float | None = None
         self._refresher: Refresher | None = None
@@ -199,16 +201,19 @@ class FollowingStore(ScoringAttributes, LexicalStore):
 
     @property
     def _deletes(self) -> Deletes:
-        if self._owned or self.wrapper is not None:
+        """Unasked, nothing goes that could be another index's."""
+        if self._owned:
             return "all"
+        if self.wrapper is not None:
+            return "seen" if self._interval is None else "all"
         return "none" if self._interval is None else "seen"
 
     def _start(self) -> bool:
         """Whether the store is now known to be current."""
         if self._language is not None:
             check_same_language(self._language, self.analyzer.language, "the lexical store")
-        is_empty = self._store.count() == 0
         with self._starting:
+            is_empty = self._is_filling = self._is_filling or self._store.count() == 0
             if self.wrapper is not None:
                 self.wrapper.fill(self.view.index)
             elif self._local is not None:
@@ -218,9 +223,10 @@ class FollowingStore(ScoringAttributes, LexicalStore):
             is_current = is_empty or self._local is not None
             if (file := file_of(self._store)) is not None:
                 is_current = is_current or self._restart(_restarted.setdefault(file, set()))
-                _restarted.setdefault(file, set()).add(self.view.name)
+                if is_current:
+                    _restarted.setdefault(file, set()).add(self.view.name)
             self._checker.probe(wrapped=self.wrapper is not None, just_filled=is_empty)
-            self._start_is_due = False
+            self._start_is_due = self._is_filling = False
         return is_current
 
     def _restart(self, done: set[str | None]) -> bool:
@@ -249,7 +255,7 @@ class FollowingStore(ScoringAttributes, LexicalStore):
 
     def _refresh_unasked(self, stopped: Callable[[], bool] = lambda: False) -> None:
         if self.wrapper is not None:
-            self.wrapper._refresh(self.view, "all", stopped)
+            self.wrapper._refresh(self.view, self._deletes, stopped)
         else:
             self._mirror.refresh(self.view, self._deletes, stopped)
 

@@ -121,14 +121,17 @@ class HybridVectorStore(BasePydanticVectorStore):
         """
         with self._writing:
             self._mirror.distrust()
+            self._held.written.clear()
             self._refresh(None if index is None else IndexView(index), "exactly")
 
     def fill(self, index: VectorStoreIndex | None = None) -> None:
         """`sync`, if the lexical store is empty: beside existing vectors it would find nothing."""
         with self._writing:
             if self._fill_is_due or self._lexical.count() == 0:
+                self._fill_is_due = True  # after an outage, half a fill would pass for a whole one
                 with suppress(ConfigurationError):  # a store that cannot list may well be new
                     self.sync(index)
+                self._fill_is_due = False
             self._filled = True
 
     def add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
@@ -321,6 +324,7 @@ class HybridVectorStore(BasePydanticVectorStore):
             self._mirror.doubt(node.node_id for node in nodes)
         for node in nodes:
             self._held.unwritten.pop(node.node_id, None)
+        self._held.note_written(node.node_id for node in nodes)
 
     def _select(self, node_ids: list[str] | None, filters: MetadataFilters | None) -> list[str]:
         """The ids to delete, by our meaning of the filters, which other stores do not share."""

@@ -43,6 +43,7 @@ def lexical_store_for(
         return store
     if wrapper is not None:
         view.takes_in_unlisted = not _serves_other_indexes(view)
+        view.last_wrote_through = wrapper._held.wrote_last
         following = FollowingStore(view, wrapper.lexical_store, owned=False, wrapper=wrapper)
     else:
         given = BM25Store(language=language) if store is None else store

@@ -1,11 +1,11 @@
 """The user's index: list, fetch and search its live nodes, whatever its vector store."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from llama_index.core import VectorStoreIndex
-from llama_index.core.schema import BaseNode, NodeRelationship, NodeWithScore, TextNode
+from llama_index.core.schema import BaseNode, NodeWithScore, TextNode
 from llama_index.core.vector_stores.types import MetadataFilters, VectorStoreQuery
 
 from llama_index_hybrid_rerank.compat.indexes import always_fills_docstore, stored_record
@@ -18,8 +18,10 @@ from llama_index_hybrid_rerank.index.backends.base import (
     looked_up,
     stamp_of,
 )
+from llama_index_hybrid_rerank.stores.base import LINKS, OFFSETS, place_of
 
 _COMPARED = ("text", "metadata", "excluded_embed_metadata_keys", "excluded_llm_metadata_keys")
+_LINK_KEYS = [link.value for link in LINKS]
 _IMMUTABLE = frozenset({str, int, float, bool, type(None)})
 
 
@@ -47,6 +49,8 @@ class StoreView:
         """
         if self.backend.store.stores_text:
             return _by_id(self.backend.fetch([node.node_id for node in nodes], filters))
+        if self.backend.has_own_ids:  # only an index knows what the store calls them
+            return _by_id(nodes)
         return _by_id(self.backend.as_held(node.node_id, node) for node in nodes)
 
     def listing(self) -> Iterator[Listed]:
@@ -66,6 +70,8 @@ class IndexView(StoreView):
 
     # Whether what an `IngestionPipeline` wrote to a store without text counts as the index's.
     takes_in_unlisted = False
+    # For such a store: whether a node's last write went to BM25, and perhaps not to the docstore.
+    last_wrote_through: Callable[[str], bool] | None = None
 
     def __init__(self, index: VectorStoreIndex) -> None:
         if not isinstance(index, VectorStoreIndex):
@@ -97,7 +103,9 @@ class IndexView(StoreView):
             if (vector_id := vector_ids.get(node.node_id)) is None:
                 if self.takes_in_unlisted:
                     found.append(self.backend.as_held(node.node_id, node))
-            elif _is_recorded(node, stored_record(docstore, node.node_id)):
+            elif _is_recorded(node, stored_record(docstore, node.node_id)) or (
+                self.last_wrote_through and self.last_wrote_through(node.node_id)
+            ):
                 found.append(self.backend.as_held(vector_id, node))
             else:
                 found += self._from_docstore([vector_id]).values()
@@ -175,8 +183,9 @@ def _is_recorded(node: BaseNode, record: Any) -> bool:
             return False
     except ValueError:  # an array among the metadata
         return False
-    source = record["relationships"].get(NodeRelationship.SOURCE.value)
-    return bool((source and source["node_id"]) == node.ref_doc_id)
+    links = map(record["relationships"].get, _LINK_KEYS)
+    linked = [link["node_id"] if isinstance(link, dict) else None for link in links]
+    return [*map(record.get, OFFSETS), *linked] == place_of(node)
 
 
 def _detached(node: BaseNode) -> BaseNode:

@@ -22,6 +22,20 @@ class WrappedNodes:
         self.unwritten: dict[str, BaseNode] = {}
         # For a store such as Faiss, which answers with ids of its own.
         self._node_id_of: dict[str, str] = {}
+        # The default store makes a new object of a node's fields at each write, which dates it.
+        self.written: dict[str, object] = {}
+        self._prune_at = PAGE_SIZE
+
+    def note_written(self, node_ids: Iterable[str]) -> None:
+        """A pipeline's upsert reaches both stores, and leaves the old text in the docstore."""
+        pairs = ((key, self.backend.own_fields(key)) for key in node_ids)
+        self.written.update(pair for pair in pairs if pair[1] is not None)
+        if len(self.written) > self._prune_at:
+            self.written = {k: v for k, v in self.written.items() if self.wrote_last(k)}
+            self._prune_at = 2 * len(self.written) + PAGE_SIZE
+
+    def wrote_last(self, node_id: str) -> bool:
+        return self.written.get(node_id, self) is self.backend.own_fields(node_id)
 
     def remember_ids(self, pairs: Iterable[tuple[str, str]]) -> None:
         if not self.backend.store.stores_text:
@@ -78,7 +92,8 @@ class _WithoutText:
         found = self.view.fetch(node_ids) if self.view else {}
         if self.nodes.backend.has_own_ids:
             return found
-        return found | self._unlisted([key for key in node_ids if key not in found])
+        rest = [key for key in node_ids if key not in found or self.nodes.wrote_last(key)]
+        return found | self._unlisted(rest)
 
     def _unlisted(self, node_ids: Sequence[str]) -> dict[str, BaseNode]:
         """Those that the vector store holds and the index does not, wherever their text is."""
@@ -86,7 +101,8 @@ class _WithoutText:
         kept = self.nodes.kept(held := backend.held(node_ids))
         for key in held:
             node = kept.get(key)
-            if node is None and self.view is not None:
+            # A store that cannot delete by document holds what the index has deleted, too.
+            if node is None and self.view is not None and backend.knows_documents:
                 node = self.view.index.docstore.get_document(key, raise_error=False)
             if node is not None and (now := backend.as_held(key, node)) is not None:
                 found[key] = now

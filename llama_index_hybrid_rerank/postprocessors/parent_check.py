@@ -8,6 +8,7 @@ from llama_index.core.storage.docstore import BaseDocumentStore
 from llama_index.core.vector_stores import MetadataFilters
 
 from llama_index_hybrid_rerank.filters.meaning import compile_filters, filter_fields
+from llama_index_hybrid_rerank.filters.own_fields import with_own_fields
 from llama_index_hybrid_rerank.parent_records import has_filed_parents
 
 # By id, the nodes as the vector store has them now, or None for those that it lacks. None in
@@ -28,9 +29,10 @@ def readable_parents(
     It takes one request, or a few for parents that do not list their children.
     """
     live: dict[str, BaseNode | None] = {child.node_id: child for _, child in families}
+    own_ids = {parent.node_id for parent, _ in families}  # a parent may be indexed too
     while True:
         chunks = [list(_chunk_ids(parent, child, live)) for parent, child in families]
-        if not (unknown := sorted({key for keys in chunks for key in keys} - live.keys())):
+        if not (unknown := sorted(own_ids.union(*chunks) - live.keys())):
             break
         if (answer := live_nodes(unknown, filters)) is None:
             return {parent.node_id: parent for parent, _ in families}
@@ -38,12 +40,11 @@ def readable_parents(
     passes, readable = compile_filters(filters), {}
     for (parent, _), keys in zip(families, chunks, strict=True):
         children = [c for key in keys if (c := live[key]) is not None and passes(filter_fields(c))]
-        if len(children) < len(keys):
+        indexed = live[parent.node_id]
+        if len(children) < len(keys) or (indexed and not passes(filter_fields(indexed))):
             continue
-        is_edited = not all(_still_says(child, parent) for child in children)
-        # Other parsers count a child's place from elsewhere, so there it tells nothing.
-        if not (is_edited and has_filed_parents(docstore, parent.ref_doc_id)):
-            readable[parent.node_id] = _with_shared_fields(parent, children)
+        if all(_still_says(child, _first_text(child, parent, docstore)) for child in children):
+            readable[parent.node_id] = _with_shared_fields(indexed or parent, children)
     return readable
 
 
@@ -90,12 +91,20 @@ def _span(child: BaseNode, parent: BaseNode) -> slice | None:
     return slice(start - offset, end - offset)
 
 
-def _still_says(child: BaseNode, parent: BaseNode) -> bool:
+def _first_text(child: BaseNode, parent: BaseNode, docstore: BaseDocumentStore) -> str:
+    """What the child said when it was cut, as far as the docstore knows."""
+    if has_filed_parents(docstore, parent.ref_doc_id):
+        span = _span(child, parent)
+        return parent.get_content(MetadataMode.NONE)[span] if span else ""
+    # Other parsers count a child's place from elsewhere, and their children are stored too.
+    stored = docstore.get_document(child.node_id, raise_error=False)
+    return stored.get_content(MetadataMode.NONE) if stored else ""
+
+
+def _still_says(child: BaseNode, text: str) -> bool:
     """False if words were taken out of the child, which the parent would give away."""
-    if (span := _span(child, parent)) is None:
-        return True
-    had = _WORD.findall(parent.get_content(MetadataMode.NONE)[span].casefold())
-    return set(had) <= set(_WORD.findall(child.get_content(MetadataMode.NONE).casefold()))
+    now = child.get_content(MetadataMode.NONE)
+    return text == now or set(_WORD.findall(text.casefold())) <= set(_WORD.findall(now.casefold()))
 
 
 def _with_shared_fields(parent: BaseNode, children: Sequence[BaseNode]) -> BaseNode:
@@ -106,5 +115,7 @@ def _with_shared_fields(parent: BaseNode, children: Sequence[BaseNode]) -> BaseN
         for key, value in first.metadata.items()
         if all(key in other.metadata and other.metadata[key] == value for other in others)
     }
-    moved = {key: shared[key] for key in parent.metadata if key in shared}
-    return parent.model_copy(update={"metadata": parent.metadata | moved})
+    hidden = set(first.excluded_llm_metadata_keys).intersection(first.excluded_embed_metadata_keys)
+    gained = sorted(hidden.intersection(shared).difference(parent.metadata))
+    moved = {key: shared[key] for key in (*parent.metadata, *gained) if key in shared}
+    return with_own_fields(parent, parent.metadata | moved)

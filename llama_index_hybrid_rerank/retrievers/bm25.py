@@ -167,7 +167,7 @@ class BM25Retriever(BaseRetriever):
 
     @property
     def store(self) -> LexicalStore:
-        """The store that is searched. Add and delete nodes there."""
+        """The store that is searched. Add and delete nodes there, or through its wrapper."""
         wrapper = self._store.wrapper if isinstance(self._store, FollowingStore) else None
         return self._store if wrapper is None else wrapper.lexical_store
 

@@ -19,9 +19,7 @@ from llama_index_hybrid_rerank.compat.indexes import (
     with_store,
 )
 from llama_index_hybrid_rerank.errors import FilterError
-from llama_index_hybrid_rerank.filters.meaning import (
-    combine_filters,
-)
+from llama_index_hybrid_rerank.filters.meaning import combine_filters
 from llama_index_hybrid_rerank.index.hybrid_store import HybridVectorStore
 from llama_index_hybrid_rerank.index.view import IndexView
 from llama_index_hybrid_rerank.support.concurrency import in_thread
@@ -75,12 +73,8 @@ class GuardedStore:
             return self.store.query(query, **kwargs)
         view = IndexView(self._index)
         if query.filters is None:
-            if (
-                view.backend.is_known
-                and view.backend.store is self.store
-                and self.store.stores_text
-            ):
-                return view.backend.query(query, **kwargs)  # which shows the store's own fields
+            if view.backend.store is self.store:
+                return view.backend.stock_query(query, **kwargs)
             with view.backend.lock:
                 return cast(VectorStoreQueryResult, self.store.query(query, **kwargs))
         hits = view.search(query, **kwargs)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Self, TypeVar
 
-from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore
+from llama_index.core.schema import BaseNode, MetadataMode, NodeRelationship, NodeWithScore
 from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.analysis import Analyzer
@@ -17,6 +17,14 @@ from llama_index_hybrid_rerank.support.checks import checked_count
 from llama_index_hybrid_rerank.support.concurrency import in_thread
 
 Store = TypeVar("Store", bound="LexicalStore")
+
+OFFSETS = ("start_char_idx", "end_char_idx")
+LINKS = (
+    NodeRelationship.SOURCE,
+    NodeRelationship.PARENT,
+    NodeRelationship.PREVIOUS,
+    NodeRelationship.NEXT,
+)
 
 
 class LexicalStore(ABC):
@@ -182,10 +190,16 @@ def same_content(first: BaseNode, second: BaseNode) -> bool:
     return (
         first.get_content(MetadataMode.NONE) == second.get_content(MetadataMode.NONE)
         and same_value(first.metadata, second.metadata)
-        and first.ref_doc_id == second.ref_doc_id
+        and place_of(first) == place_of(second)
         and first.excluded_embed_metadata_keys == second.excluded_embed_metadata_keys
         and first.excluded_llm_metadata_keys == second.excluded_llm_metadata_keys
     )
+
+
+def place_of(node: BaseNode) -> list[object]:
+    """An edit elsewhere in its document can move a chunk, and give it another parent."""
+    fields, links = vars(node), node.relationships
+    return [*map(fields.get, OFFSETS), *(getattr(links.get(k), "node_id", None) for k in LINKS)]
 
 
 def settings_of(store: LexicalStore) -> StoreSettings:

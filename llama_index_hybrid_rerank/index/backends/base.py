@@ -150,6 +150,13 @@ class VectorBackend:
                     return self.store.query(replace(query, filters=pushed), **kwargs)
             return self.store.query(replace(query, filters=None), **kwargs)
 
+    def stock_query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
+        """The store's own answer to a query without filters, with its own fields if they show."""
+        if self.is_known and self.store.stores_text:
+            return self.query(query, **kwargs)
+        with self.lock:
+            return self.store.query(query, **kwargs)
+
     def best_highest(self, hits: list[NodeWithScore]) -> list[NodeWithScore]:
         """Scores as fusion needs them. For unit vectors, a squared distance becomes the cosine."""
         if not self.gives_distances:

@@ -131,7 +131,7 @@ class ChromaBackend(RowBackend):
         if pushed is not True:
             given = kwargs.get("where")
             kwargs["where"] = {"$and": [given, pushed]} if given else pushed
-        if query.mode == VectorStoreQueryMode.MMR or not query.query_embedding:
+        if query.mode == VectorStoreQueryMode.MMR or query.query_embedding is None:
             return fields.read_again(self, self.store.query(replace(query, filters=None), **kwargs))
         kwargs["where"] = kwargs.get("where") or None
         found = self.store.client.query(

@@ -47,7 +47,7 @@ class FaissBackend(VectorBackend):
         self.store.client.reset()
 
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
-        self._check_length(query.query_embedding or ())
+        self._check_length(() if query.query_embedding is None else query.query_embedding)
         with self.lock:
             result: VectorStoreQueryResult = self.store.query(
                 replace(query, filters=None), **kwargs

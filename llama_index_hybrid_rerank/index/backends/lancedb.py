@@ -115,7 +115,8 @@ class LanceDBBackend(RowBackend):
     def listing(self) -> Iterator[Listed]:
         """Reads only ids. Lance never changes a file, so a row's files and place are its stamp."""
         table = self._table()
-        if table is None or not is_named(table, "LanceTable"):  # LanceDB Cloud shows no files
+        # Neither LanceDB Cloud nor a table in memory shows its files.
+        if table is None or not is_named(table, "LanceTable") or self.name is None:
             yield from super().listing()
             return
         dataset = table.to_lance()

@@ -218,9 +218,13 @@ class MilvusBackend(RowBackend):
         try:
             return request()
         except Exception:
-            if self.store.client.has_collection(self.store.collection_name):
+            client, collection = self.store.client, self.store.collection_name
+            if not client.has_collection(collection):
+                return []  # the store's own `clear` has dropped it
+            if client.get_load_state(collection)["state"].name != "NotLoad":
                 raise
-            return []  # the store's own `clear` has dropped it
+        client.load_collection(collection)  # Milvus Lite opens a file with none loaded
+        return request()
 
     def _delete(self, expression: str, kwargs: Mapping[str, Any]) -> None:
         self.store.client.delete(

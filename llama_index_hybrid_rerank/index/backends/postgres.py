@@ -72,6 +72,10 @@ class PostgresBackend(RowBackend):
             return self._query(query, conditions, kwargs, exact=True)
         return result
 
+    def stock_query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
+        # The store ignores them, and an index passes the few that its docstore has.
+        return self.query(replace(query, node_ids=None), **kwargs)
+
     def rows(self, node_ids: Sequence[str]) -> list[Row]:
         """One statement, which reads the whole table only if a node is not where it last was."""
         from sqlalchemy import BigInteger, Text, any_, bindparam, func, select, union_all

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -155,7 +155,10 @@ class QdrantBackend(VectorBackend):
             if self._exists():
                 raise
             return []
-        return list(self._parsed(points).nodes or ())
+        try:
+            return list(self._parsed(points).nodes or ())
+        except ValueError:
+            return list(self._readable(points))
 
     def iter_nodes(self, filters: MetadataFilters | None = None) -> Iterator[BaseNode]:
         for page in self._pages(filters):
@@ -258,6 +261,12 @@ class QdrantBackend(VectorBackend):
     def _node(self, point: Any) -> BaseNode:
         (node,) = self._parsed([point]).nodes or ()
         return node
+
+    def _readable(self, points: list[Any]) -> Iterator[BaseNode]:
+        """A point whose payload was overwritten is a node no longer."""
+        for point in points:
+            with suppress(ValueError):
+                yield self._node(point)
 
     def _node_id(self, point: Any) -> str:
         """Qdrant spells a UUID in its own way, and the node's JSON has it as it was given."""

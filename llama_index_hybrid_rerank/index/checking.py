@@ -18,6 +18,7 @@ from llama_index_hybrid_rerank.filters.meaning import (
     filter_fields,
     normalize_filters,
 )
+from llama_index_hybrid_rerank.filters.own_fields import same_value
 from llama_index_hybrid_rerank.filters.refill import refill
 from llama_index_hybrid_rerank.index.backends import own_search_of
 from llama_index_hybrid_rerank.index.backends.base import BROKEN, NOT_OFFERED
@@ -142,7 +143,7 @@ class Checker:
             else:
                 logger.warning("%s did not answer (%r); BM25 fails until it does.", name, error)
 
-    def search(self, search: Search, memo: Memo) -> Hits:
+    def search(self, search: Search, memo: Memo, *, mend: bool = False) -> Hits:
         passes = compile_filters(search.filters)
         mended: set[str] = set()
 
@@ -154,7 +155,8 @@ class Checker:
                     raise hits
                 hits = asked.on(self._mirror.store) if hits is None else hits
                 stale = self._stale([hit.node for hit in hits], search.filters, memo)
-                if not self._mend(self._to_mend(hits, stale), mended, search.filters):
+                to_mend = self._to_mend(hits, stale) if mend and stale else {}
+                if not self._mend(to_mend, mended, search.filters):
                     return [served(hit, stale) if hit.node_id in stale else hit for hit in hits]
 
         def served(hit: NodeWithScore, stale: Verdicts) -> NodeWithScore | None:
@@ -212,11 +214,16 @@ class Checker:
         }
 
     def _to_mend(self, hits: Hits, stale: Verdicts) -> Verdicts:
-        """On a server, a move is left to a refresh: if it is undone, no host's stamp shows it."""
-        if not stale or not isinstance(self._mirror.store, RemoteStore):
-            return stale
-        texts = {hit.node_id: _text(hit.node) for hit in hits}
-        return {key: now for key, now in stale.items() if now is None or _text(now) != texts[key]}
+        """What would change a search. A user's own store may not keep the rest of a node."""
+        # On a server, a move is left to a refresh: if it is undone, no host's stamp shows it.
+        takes_moves = not isinstance(self._mirror.store, RemoteStore)
+        return {
+            hit.node_id: now
+            for hit in hits
+            if (now := stale.get(hit.node_id, hit.node)) is None
+            or _text(now) != _text(hit.node)
+            or (takes_moves and not same_value(_fields(now), _fields(hit.node)))
+        }
 
     def _mend(self, stale: Verdicts, mended: set[str], filters: MetadataFilters | None) -> bool:
         """Whether anything was written. No node is written twice, in case it keeps changing."""
@@ -245,6 +252,10 @@ class Checker:
             "write through a HybridVectorStore, with a lexical store that all hosts share.",
             type(self.view.backend.store).__name__,
         )
+
+
+def _fields(node: BaseNode) -> list[object]:
+    return [node.metadata, node.ref_doc_id]
 
 
 def _text(node: BaseNode) -> str:

@@ -17,6 +17,7 @@ from llama_index_hybrid_rerank.index.backends.base import PAGE_SIZE
 from llama_index_hybrid_rerank.index.backends.simple import SimpleBackend
 from llama_index_hybrid_rerank.index.checking import Checker, Memo, Search, Verdicts, memo_of
 from llama_index_hybrid_rerank.index.hybrid_store import HybridVectorStore
+from llama_index_hybrid_rerank.index.late_start import LateStart
 from llama_index_hybrid_rerank.index.local_writes import LocalWrites
 from llama_index_hybrid_rerank.index.mirror import Deletes, Mirror
 from llama_index_hybrid_rerank.index.refresher import Refresher
@@ -65,7 +66,7 @@ class FollowingStore(ScoringAttributes, LexicalStore):
         self._local = LocalWrites(view, self._mirror, deletes=owned) if is_local else None
         self._language: str | None = None
         self._start_is_due = self._is_filling = False
-        self._starting = CopyableLock()
+        self._starting, self._late_start = CopyableLock(), LateStart()
         self._interval: float | None = None
         self._refresher: Refresher | None = None
 
@@ -121,7 +122,7 @@ class FollowingStore(ScoringAttributes, LexicalStore):
         self.stop()
         self._interval = interval
         self._refresher = Refresher(
-            self._refresh_unasked,
+            self._refresh_in_background,
             interval,
             survives_a_fork=self.view.backend.survives_a_fork,
             at_once=at_once,
@@ -204,7 +205,8 @@ class FollowingStore(ScoringAttributes, LexicalStore):
         """Unasked, nothing goes that could be another index's."""
         if self._owned:
             return "all"
-        if self.wrapper is not None:
+        # Beside a store without text, a wrapper's lexical store may have the only copy of a node.
+        if self.wrapper is not None and self.wrapper.stores_text:
             return "seen" if self._interval is None else "all"
         return "none" if self._interval is None else "seen"
 
@@ -253,6 +255,11 @@ class FollowingStore(ScoringAttributes, LexicalStore):
                     "hosts write through a HybridVectorStore, with a lexical store on a server."
                 ) from error
 
+    def _refresh_in_background(self, stopped: Callable[[], bool]) -> None:
+        if self._start_is_due:
+            self._start()
+        self._refresh_unasked(stopped)
+
     def _refresh_unasked(self, stopped: Callable[[], bool] = lambda: False) -> None:
         if self.wrapper is not None:
             self.wrapper._refresh(self.view, self._deletes, stopped)
@@ -262,7 +269,8 @@ class FollowingStore(ScoringAttributes, LexicalStore):
     def _search(self, search: Search) -> list[NodeWithScore]:
         memo = memo_of(self)
         self._catch_up(memo)
-        return self._checker.search(search, memo)
+        # A repair would wait for the refresh's write, and the refresh makes it anyway.
+        return self._checker.search(search, memo, mend=self._refresher is None)
 
     def _catch_up(self, memo: Memo) -> None:
         """What is done once for each request, before its first read."""
@@ -270,7 +278,7 @@ class FollowingStore(ScoringAttributes, LexicalStore):
             if memo.caught_up:
                 return
             if self._start_is_due:
-                self._start()
+                self._late_start.finish(self._start)
             if self._refresher is not None:
                 self._refresher.resume()
             elif self._interval is not None:

@@ -1,7 +1,7 @@
 """A vector store that keeps a lexical store in step with it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -261,7 +261,9 @@ class HybridVectorStore(BasePydanticVectorStore):
         self, view: IndexView | None, deletes: Deletes, stopped: Callable[[], bool] = lambda: False
     ) -> None:
         unwritten = dict(self._held.unwritten)
-        self._mirror.refresh(self._held.source(view), deletes, stopped)
+        # Without text, nodes are read from the lexical store, and must not undo a later write.
+        with nullcontext() if self.stores_text else self._writing:
+            self._mirror.refresh(self._held.source(view), deletes, stopped)
         if stopped():
             return
         for key, node in unwritten.items():

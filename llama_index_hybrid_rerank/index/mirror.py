@@ -45,6 +45,7 @@ class Mirror:
         self._stamps: dict[str, int | None] = {}
         self._written_around: set[str] | None = None  # None before the first refresh
         self._others: int | None = None  # how many more nodes the store held than have stamps
+        self._has_listed = False  # a file's stamps may come from another server of the same name
         self._refreshing = CopyableLock()
 
     def refresh(
@@ -67,8 +68,9 @@ class Mirror:
             self.update(listing(), source)
             if stopped():
                 return
+            self._has_listed = self._has_listed or not is_empty
             if is_empty and deletes != "exactly":
-                unseen -= others
+                unseen = unseen - others if self._has_listed else set()
             if deletes == "none":
                 self._forget(unseen)
             else:

@@ -4,10 +4,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from llama_index.core.schema import BaseNode
-from llama_index.core.utils import iter_batch
 
 from llama_index_hybrid_rerank.errors import StoreError
-from llama_index_hybrid_rerank.index.backends.base import PAGE_SIZE, Listed, VectorBackend, listed
+from llama_index_hybrid_rerank.index.backends.base import (
+    PAGE_SIZE,
+    Listed,
+    VectorBackend,
+    listed,
+    stamp_of,
+)
 from llama_index_hybrid_rerank.index.mirror import Mirror, Source
 from llama_index_hybrid_rerank.index.view import IndexView, StoreView
 from llama_index_hybrid_rerank.support.concurrency import CopyableLock
@@ -85,8 +90,8 @@ class _WithoutText:
             yield from listed(self.nodes.backend.all_nodes(self.nodes.lookup))
         else:
             yield from self.view.listing()
-            for page in iter_batch(self.view.foreign_ids(), PAGE_SIZE):
-                yield from listed(self._unlisted(page).values())
+            for key in self.view.foreign_ids():  # their text changes only through the wrapper
+                yield Listed(key, stamp_of(self.nodes.backend.own_fields(key)), None)
 
     def fetch(self, node_ids: Sequence[str]) -> dict[str, BaseNode]:
         found = self.view.fetch(node_ids) if self.view else {}

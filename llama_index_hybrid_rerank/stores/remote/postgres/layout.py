@@ -116,7 +116,7 @@ def only_row(rows: Sequence[Any], tables: Tables) -> Any:
     if not rows:
         raise StoreError(
             f"PostgreSQL table {tables.store} has lost its row of settings. Drop the store's "
-            f"tables ({', '.join(tables.names)}) and add the nodes again."
+            f"tables ({', '.join(tables.names)}), open it anew and add the nodes again."
         )
     return rows[0]
 

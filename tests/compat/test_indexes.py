@@ -15,6 +15,7 @@ from llama_index_hybrid_rerank.compat.indexes import (
     index_of,
     last_write_of,
     object_map_of,
+    overrides,
     parts_of,
     replace_vector_store,
     store_of,
@@ -146,3 +147,13 @@ def test_a_copy_of_a_stock_fusion_with_other_parts_searches_those(ask):
     assert ids(ask(with_parts(fusion, [Fixed("b")]))) == ["b"]
     assert ids(ask(fusion)) == ["a"]
     assert parts_of(fusion) == parts
+
+
+def test_only_a_subclass_s_own_method_is_an_override():
+    class Logged(SimpleVectorStore):
+        def query(self, query, **kwargs):
+            return super().query(query, **kwargs)
+
+    assert overrides(Logged(), "SimpleVectorStore", "query")
+    assert not overrides(Logged(), "SimpleVectorStore", "add")
+    assert not overrides(SimpleVectorStore(), "SimpleVectorStore", "query")

@@ -6,6 +6,7 @@ from sqlalchemy import select
 
 from llama_index_hybrid_rerank.compat.node_layout import CONTENT_KEY, TYPE_KEY
 from llama_index_hybrid_rerank.compat.postgres import (
+    has_query_hook,
     read_rows_with,
     session_of,
     table_of,
@@ -73,6 +74,8 @@ def test_a_store_keeps_the_users_hook_which_is_given_the_table_and_the_querys_op
         return statement.where(rows.node_id != hidden)
 
     store = table.connect(customize_query_fn=hook)
+    assert has_query_hook(store)
+    assert not has_query_hook(table.connect())
     view = with_query_hook(store, without(store, "a"))
     assert view.query(VectorStoreQuery(QUESTION, similarity_top_k=5), hidden="b").ids == ["c"]
 

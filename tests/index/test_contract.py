@@ -10,6 +10,7 @@ from llama_index.core.storage.docstore import SimpleDocumentStore
 
 from llama_index_hybrid_rerank import (
     BM25Store,
+    HybridFusionRetriever,
     HybridVectorStore,
     ParentChildChunker,
     ParentExpander,
@@ -256,3 +257,44 @@ def test_a_field_that_the_store_gained_is_filtered_on_and_shown_to_no_model(plac
     place.elsewhere("set_field", SECRET, "cleared_for", "audit")
     (hit,) = engine.with_filters(where(cleared_for="audit")).retrieve("pump")
     assert hit.node.get_content(MetadataMode.LLM) == "pump"
+
+
+@on()
+def test_the_wrapper_alone_searches_and_lists_its_nodes(place):
+    index = place.index(BM25Store())
+    index.insert_nodes(PASSAGES)
+    retriever = index.as_retriever(vector_store_query_mode="sparse")
+    assert names(retriever.retrieve("ERR-4021"))[0] == "secret"
+    assert sorted(ids(index.vector_store.get_nodes())) == sorted(ids(PASSAGES))
+
+
+@on(deletes=True, has_text=False)
+def test_adopting_does_not_bring_a_deleted_document_back(filled):
+    index = filled.index()
+    index.delete_ref_doc("secret")
+    HybridVectorStore.adopt(index, BM25Store())
+    assert "secret" not in names(engine_over(index).retrieve("ERR-4021"))
+
+
+@on(has_sync_client=True)
+def test_a_fused_stock_retriever_finds_what_it_finds_alone(filled):
+    index = filled.index(store_nodes_override=True)
+    index.insert_nodes([NEW])
+    stock = index.as_retriever(similarity_top_k=9)
+    fused = HybridFusionRetriever([stock], similarity_top_k=9)
+    assert set(names(fused.retrieve("pump"))) == set(names(stock.retrieve("pump")))
+
+
+@on(has_fields=True)
+def test_a_chunk_follows_its_new_parent_after_an_edit_elsewhere(place):
+    docstore = SimpleDocumentStore()
+    chunker = ParentChildChunker(docstore=docstore, chunk_size=3, tokenizer=str.split)
+    place.add(old := chunker([Document(id_="d", text="The pump hums. The oil runs.")]))
+    engine = engine_over(place.index(), parents=ParentExpander(docstore=docstore))
+    new = chunker([Document(id_="d", text="The pump hums. The oil leaks.")])
+    assert old[0].node_id == new[0].node_id
+    for child in old:
+        place.delete(child.node_id)
+    place.add(new)
+    assert bm25_of(engine).retrieve("hums")[0].node.parent_node == new[0].parent_node
+    assert [hit.text for hit in engine.retrieve("hums")] == ["The pump hums. The oil leaks."]

@@ -12,8 +12,9 @@ from qdrant_client.http.exceptions import UnexpectedResponse
 
 from llama_index_hybrid_rerank.errors import FilterError
 from tests.filters.random_filters import passing_ids
-from tests.helpers import ids
-from tests.index.engines import dense_of, engine_over
+from tests.helpers import ids, where
+from tests.index.engines import dense_of, engine_over, names, passage
+from tests.index.places import Qdrant
 from tests.index.typed_filters import only, typed_nodes
 
 NODES = typed_nodes(Random(4), 40)
@@ -83,3 +84,11 @@ def test_strict_mode_names_the_index_to_make_and_then_works(engine, leaf, kind):
     client.refused = 0
     dense.retrieve("common")
     assert not client.refused
+
+
+def test_a_point_whose_payload_was_overwritten_is_gone(tmp_path):
+    place = Qdrant(tmp_path)
+    place.add([gone := passage("a", "pump"), passage("b", "pump")])
+    engine = engine_over(place.index(), filters=where(tenant="A"))
+    place.client.overwrite_payload(place.name, {"tenant": "B"}, [gone.node_id])
+    assert names(engine.retrieve("pump")) == ["b"]

@@ -3,12 +3,14 @@
 import pytest
 from llama_index.core import Document, StorageContext, VectorStoreIndex
 from llama_index.core.node_parser import HierarchicalNodeParser, get_leaf_nodes
-from llama_index.core.schema import NodeRelationship
+from llama_index.core.schema import MetadataMode, NodeRelationship
+from llama_index.core.storage.docstore import SimpleDocumentStore
 
-from llama_index_hybrid_rerank import ParentChildChunker
+from llama_index_hybrid_rerank import ParentChildChunker, ParentExpander
 from llama_index_hybrid_rerank.chunking import parent_child
-from tests.helpers import where
+from tests.helpers import ids, where
 from tests.index.engines import engine_over
+from tests.index.places import Qdrant
 
 TEXT = "The pump hums. The valve leaks. The oil runs. Code is 9911."
 
@@ -77,3 +79,29 @@ def test_llama_indexs_own_hierarchy_is_checked_too():
     assert [hit.text for hit in engine.retrieve("hums")] == [TEXT]
     index.delete_nodes([leaves[-1].node_id])
     assert "9911" not in " ".join(hit.text for hit in engine.retrieve("hums"))
+
+
+@pytest.mark.parametrize("change", ["a leaf redacted", "the parent moved"])
+def test_a_hierarchy_in_another_store_gives_away_nothing(tmp_path, change):
+    parser = HierarchicalNodeParser.from_defaults(chunk_sizes=[64, 16], chunk_overlap=0)
+    nodes = parser([Document(text=TEXT, metadata={"tenant": "A"})])
+    place, docstore = Qdrant(tmp_path), SimpleDocumentStore()
+    docstore.add_documents(nodes)
+    root, last = nodes[0], get_leaf_nodes(nodes)[-1]
+    place.add(nodes if change == "the parent moved" else get_leaf_nodes(nodes))
+    parents = ParentExpander(docstore=docstore)
+    engine = engine_over(place.index(), parents=parents, filters=where(tenant="A"))
+    assert root.node_id in ids(engine.retrieve("hums"))
+    if change == "the parent moved":
+        place.set_field(root.node_id, "tenant", "B")
+    else:
+        place.set_text(last.node_id, "withdrawn")
+    assert root.node_id not in ids(engine.retrieve("hums"))
+
+
+def test_a_field_that_all_children_gained_is_their_parents_too(family):
+    index, children = family
+    for child in children:
+        index.vector_store.data.metadata_dict[child.node_id]["team"] = "audit"
+    (hit,) = read(index, filters=where(team="audit"))
+    assert hit.node.get_content(MetadataMode.LLM) == TEXT

@@ -1,13 +1,17 @@
 """What is particular to Chroma."""
 
+from dataclasses import replace
+
 import pytest
 from chromadb import PersistentClient
+from llama_index.core import VectorStoreIndex
 from llama_index.vector_stores.chroma import ChromaVectorStore
 
 from llama_index_hybrid_rerank.index.backends import backend_for, chroma
 from tests.filters.random_filters import passing_ids
-from tests.helpers import ids, node
+from tests.helpers import ids, node, where
 from tests.index.backends.reading import nearest
+from tests.index.engines import engine_over, names, passage
 from tests.index.places import embedded
 from tests.index.typed_filters import only
 
@@ -58,3 +62,21 @@ def test_its_other_modes_and_options_see_its_own_fields(backend):
 def test_records_of_another_program_are_read(backend):
     backend.store.client.add("bare", embeddings=[1.0] * 64, documents="no metadata")
     assert [(each.text, each.metadata) for each in backend.fetch(["bare"])] == [("no metadata", {})]
+
+
+def test_a_subclass_that_keeps_permissions_is_obeyed(tmp_path, caplog):
+    class OnlyA(ChromaVectorStore):
+        def query(self, query, **kwargs):
+            return super().query(replace(query, filters=where(tenant="A")), **kwargs)
+
+    class OnlyAEverywhere(OnlyA):
+        def get_nodes(self, node_ids=None, filters=None):
+            return super().get_nodes(node_ids, where(tenant="A"))
+
+    place = PLACES["chroma"](tmp_path)
+    place.add([passage("ours", "pump"), passage("theirs", "pump", tenant="B")])
+    engine = engine_over(VectorStoreIndex.from_vector_store(OnlyAEverywhere(place.collection())))
+    assert names(engine.retrieve("pump")) == ["ours"]
+    assert "BM25 does not go through" not in caplog.text
+    engine_over(VectorStoreIndex.from_vector_store(OnlyA(place.collection())))
+    assert "BM25 does not go through this OnlyA's own query" in caplog.text

@@ -1,10 +1,13 @@
 """What is particular to LanceDB."""
 
 import pytest
+from llama_index.core import VectorStoreIndex
+from llama_index.vector_stores.lancedb import LanceDBVectorStore
 
 from llama_index_hybrid_rerank.index.backends import backend_for
 from tests.helpers import ids, node
 from tests.index.backends.reading import as_written, nearest, stamps
+from tests.index.engines import bm25_of, engine_over, names, passage
 from tests.index.places import LanceDB, embedded
 from tests.index.typed_filters import only
 
@@ -85,3 +88,9 @@ def test_its_own_text_search_sees_its_own_fields(place):
     backend = backend_for(place.open(query_type="fts"))
     assert [each.metadata for each in nearest(backend).nodes] == [{"tenant": "b"}]
     assert not nearest(backend, only(("tenant", "==", "a"))).nodes
+
+
+def test_a_table_in_memory_is_listed():
+    index = VectorStoreIndex.from_vector_store(LanceDBVectorStore("memory://"))
+    index.insert_nodes([passage("a", "pump")])
+    assert names(bm25_of(engine_over(index)).retrieve("pump")) == ["a"]

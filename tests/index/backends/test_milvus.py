@@ -11,6 +11,7 @@ from llama_index_hybrid_rerank.index.backends import backend_for, milvus
 from tests.filters.random_filters import passing_ids, random_filters, random_nodes
 from tests.helpers import HashEmbedding, ids, node
 from tests.index.backends.reading import as_written, nearest
+from tests.index.engines import engine_over, names, passage
 from tests.index.places import Milvus, embedded
 from tests.index.typed_filters import TEXTS, any_filters, only, typed_nodes
 
@@ -92,3 +93,10 @@ def test_a_collection_of_another_program_shows_a_model_only_the_output_fields(pl
     (found,) = nearest(backend, only(("b", "==", "y"))).nodes
     assert (found.node_id, found.get_content(MetadataMode.LLM)) == ("7", "a: x\n\ncommon")
     assert backend.fetch(["7", "other"]) == [found]
+
+
+def test_a_collection_that_is_not_loaded_is_loaded(place):
+    place.add([passage("a", "pump")])
+    index = place.index()
+    index.vector_store.client.release_collection(place.name)
+    assert names(engine_over(index).retrieve("pump")) == ["a"]

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any
 
 from llama_index.core import VectorStoreIndex
@@ -18,10 +19,11 @@ from llama_index_hybrid_rerank.index.backends.base import (
     looked_up,
     stamp_of,
 )
-from llama_index_hybrid_rerank.stores.base import LINKS, OFFSETS, place_of
 
-_COMPARED = ("text", "metadata", "excluded_embed_metadata_keys", "excluded_llm_metadata_keys")
-_LINK_KEYS = [link.value for link in LINKS]
+_compared = itemgetter(
+    *("text", "metadata", "excluded_embed_metadata_keys", "excluded_llm_metadata_keys"),
+    *("start_char_idx", "end_char_idx"),
+)
 _IMMUTABLE = frozenset({str, int, float, bool, type(None)})
 
 
@@ -177,15 +179,16 @@ def _is_recorded(node: BaseNode, record: Any) -> bool:
     """True if the docstore's record is this node, which spares parsing it; False means "fetch"."""
     if record is None or type(node) is not TextNode:
         return False
-    fields = vars(node)
     try:
-        if any(record.get(name) != fields[name] for name in _COMPARED):
+        if _compared(record) != _compared(vars(node)):
             return False
-    except ValueError:  # an array among the metadata
+        links = record["relationships"]
+        return len(links) == len(node.relationships) and all(
+            isinstance(link, list) or links[kind.value]["node_id"] == link.node_id
+            for kind, link in node.relationships.items()
+        )
+    except (KeyError, TypeError, ValueError):  # another layout, or an array among the metadata
         return False
-    links = map(record["relationships"].get, _LINK_KEYS)
-    linked = [link["node_id"] if isinstance(link, dict) else None for link in links]
-    return [*map(record.get, OFFSETS), *linked] == place_of(node)
 
 
 def _detached(node: BaseNode) -> BaseNode:

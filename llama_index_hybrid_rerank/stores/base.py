@@ -18,8 +18,8 @@ from llama_index_hybrid_rerank.support.concurrency import in_thread
 
 Store = TypeVar("Store", bound="LexicalStore")
 
-OFFSETS = ("start_char_idx", "end_char_idx")
-LINKS = (
+_OFFSETS = ("start_char_idx", "end_char_idx")
+_LINKS = (
     NodeRelationship.SOURCE,
     NodeRelationship.PARENT,
     NodeRelationship.PREVIOUS,
@@ -190,16 +190,16 @@ def same_content(first: BaseNode, second: BaseNode) -> bool:
     return (
         first.get_content(MetadataMode.NONE) == second.get_content(MetadataMode.NONE)
         and same_value(first.metadata, second.metadata)
-        and place_of(first) == place_of(second)
+        and _place(first) == _place(second)
         and first.excluded_embed_metadata_keys == second.excluded_embed_metadata_keys
         and first.excluded_llm_metadata_keys == second.excluded_llm_metadata_keys
     )
 
 
-def place_of(node: BaseNode) -> list[object]:
+def _place(node: BaseNode) -> list[object]:
     """An edit elsewhere in its document can move a chunk, and give it another parent."""
     fields, links = vars(node), node.relationships
-    return [*map(fields.get, OFFSETS), *(getattr(links.get(k), "node_id", None) for k in LINKS)]
+    return [*map(fields.get, _OFFSETS), *(getattr(links.get(k), "node_id", None) for k in _LINKS)]
 
 
 def settings_of(store: LexicalStore) -> StoreSettings:

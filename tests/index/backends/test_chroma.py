@@ -12,7 +12,7 @@ from tests.filters.random_filters import passing_ids
 from tests.helpers import ids, node, where
 from tests.index.backends.reading import nearest
 from tests.index.engines import engine_over, names, passage
-from tests.index.places import embedded
+from tests.index.places import Chroma, embedded
 from tests.index.typed_filters import only
 
 VALUES = [-3, -2, -2.5, 0, 1, 1.0, 1.5, 2, True, False, "1", "", None]
@@ -73,7 +73,7 @@ def test_a_subclass_that_keeps_permissions_is_obeyed(tmp_path, caplog):
         def get_nodes(self, node_ids=None, filters=None):
             return super().get_nodes(node_ids, where(tenant="A"))
 
-    place = PLACES["chroma"](tmp_path)
+    place = Chroma(tmp_path)
     place.add([passage("ours", "pump"), passage("theirs", "pump", tenant="B")])
     engine = engine_over(VectorStoreIndex.from_vector_store(OnlyAEverywhere(place.collection())))
     assert names(engine.retrieve("pump")) == ["ours"]

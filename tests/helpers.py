@@ -4,8 +4,10 @@ import multiprocessing
 import re
 import uuid
 import zlib
+from importlib.metadata import version
 from pathlib import Path
 
+import pytest
 from llama_index.core.bridge.pydantic import Field
 from llama_index.core.embeddings import BaseEmbedding
 from llama_index.core.llms import CompletionResponse, CustomLLM, LLMMetadata
@@ -44,6 +46,12 @@ def uuid_for(name):
 def where(condition="and", **fields):
     leaves = [MetadataFilter(key=key, value=value) for key, value in fields.items()]
     return MetadataFilters(filters=leaves, condition=condition)
+
+
+def newer_pgvector(value):
+    """A parameter for a feature that the lowest `PGVectorStore` we support lacks."""
+    is_lowest = version("llama-index-vector-stores-postgres") == "0.7.0"
+    return pytest.param(value, marks=pytest.mark.skipif(is_lowest, reason=f"0.7.0 has no {value}"))
 
 
 def succeeds_in_a_child(action):

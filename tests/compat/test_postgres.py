@@ -14,7 +14,7 @@ from llama_index_hybrid_rerank.compat.postgres import (
 )
 from llama_index_hybrid_rerank.index.backends import backend_for
 from llama_index_hybrid_rerank.index.backends.postgres import PostgresBackend
-from tests.helpers import HashEmbedding, node
+from tests.helpers import HashEmbedding, newer_pgvector, node
 from tests.index.test_pgvector import Table
 
 QUESTION = HashEmbedding().get_query_embedding("fleet")
@@ -95,7 +95,7 @@ def test_a_copy_of_a_store_that_has_connected_shares_its_connections(table):
     assert view.client is store.client is not None
 
 
-@pytest.mark.parametrize("mode", ["default", "sparse", "hybrid", "mmr"])
+@pytest.mark.parametrize("mode", ["default", "sparse", "hybrid", newer_pgvector("mmr")])
 def test_every_query_makes_its_nodes_in_one_method_from_rows_with_their_fields(table, mode):
     store = table.connect(hybrid_search=True)
     view = with_query_hook(store, lambda statement: statement)

@@ -20,7 +20,7 @@ from llama_index_hybrid_rerank.errors import NotCopyableError
 from llama_index_hybrid_rerank.filters.meaning import normalize_filters
 from llama_index_hybrid_rerank.index.backends import backend_for
 from tests.filters.random_filters import passing_ids, random_filters, random_nodes
-from tests.helpers import HashEmbedding, ids, node, where
+from tests.helpers import HashEmbedding, ids, newer_pgvector, node, where
 from tests.index.places import embedded
 from tests.index.typed_filters import any_filters, only, typed_nodes
 from tests.servers import server_url
@@ -179,7 +179,7 @@ INDEXED = {"tenant": "text", "year": "int", "price": "float", "public": "boolean
 
 
 @pytest.mark.parametrize("use_jsonb", [False, True])
-@pytest.mark.parametrize("groups", ["text", "text[]"])
+@pytest.mark.parametrize("groups", ["text", newer_pgvector("text[]")])
 def test_an_indexed_key_keeps_the_meaning_of_a_filter(table, use_jsonb, groups):
     random = Random(8)
     nodes = [n for n in typed_nodes(random, 80) if (n.metadata.get("year") or 0) < 2**31]

@@ -43,7 +43,7 @@ def readable_parents(
         indexed = live[parent.node_id]
         if len(children) < len(keys) or (indexed and not passes(filter_fields(indexed))):
             continue
-        if all(_still_says(child, _first_text(child, parent, docstore)) for child in children):
+        if all(map(_still_says, children, _first_texts(children, parent, docstore))):
             readable[parent.node_id] = _with_shared_fields(indexed or parent, children)
     return readable
 
@@ -91,14 +91,16 @@ def _span(child: BaseNode, parent: BaseNode) -> slice | None:
     return slice(start - offset, end - offset)
 
 
-def _first_text(child: BaseNode, parent: BaseNode, docstore: BaseDocumentStore) -> str:
-    """What the child said when it was cut, as far as the docstore knows."""
+def _first_texts(
+    children: Sequence[BaseNode], parent: BaseNode, docstore: BaseDocumentStore
+) -> Iterator[str]:
+    """What each child said when it was cut, as far as the docstore knows."""
     if has_filed_parents(docstore, parent.ref_doc_id):
-        span = _span(child, parent)
-        return parent.get_content(MetadataMode.NONE)[span] if span else ""
+        text = parent.get_content(MetadataMode.NONE)
+        return (text[span] if (span := _span(child, parent)) else "" for child in children)
     # Other parsers count a child's place from elsewhere, and their children are stored too.
-    stored = docstore.get_document(child.node_id, raise_error=False)
-    return stored.get_content(MetadataMode.NONE) if stored else ""
+    stored = (docstore.get_document(child.node_id, raise_error=False) for child in children)
+    return (node.get_content(MetadataMode.NONE) if node else "" for node in stored)
 
 
 def _still_says(child: BaseNode, text: str) -> bool:

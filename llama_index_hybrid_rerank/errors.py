@@ -30,7 +30,11 @@ class RerankError(HybridRerankError):
 
 
 class StageTimeoutError(HybridRerankError, TimeoutError):
-    """A retriever, rewriter or reranker ran past its timeout."""
+    """A retriever, rewriter or reranker ran past its timeout, or would have."""
+
+
+class RefusedError(StageTimeoutError):
+    """A dependency is full or hangs, so it was not called."""
 
 
 class MissingExtraError(HybridRerankError, ImportError):

@@ -1,4 +1,5 @@
 import os
+import threading
 
 # Before any library is imported: no telemetry, and no search for cloud credentials.
 os.environ.update(
@@ -46,6 +47,14 @@ def no_llm(offline_settings, monkeypatch):
 
     monkeypatch.setattr(Settings, "_llm", None)
     monkeypatch.setattr("llama_index.core.settings.resolve_llm", unavailable)
+
+
+@pytest.fixture
+def hang():
+    """A call that returns only when the test is over."""
+    over = threading.Event()
+    yield over.wait
+    over.set()
 
 
 @pytest.fixture(scope="session")

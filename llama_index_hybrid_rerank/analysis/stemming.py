@@ -10,7 +10,7 @@ import Stemmer
 from llama_index_hybrid_rerank.analysis import portuguese
 from llama_index_hybrid_rerank.analysis.characters import strip_accents
 from llama_index_hybrid_rerank.analysis.languages import ACCENTS_OPTIONAL, english_name
-from llama_index_hybrid_rerank.support.concurrency import CopyableLock
+from llama_index_hybrid_rerank.support.forks import CopyableLock
 
 Stem = Callable[[str], str]
 

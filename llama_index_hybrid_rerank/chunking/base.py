@@ -23,7 +23,7 @@ from llama_index_hybrid_rerank.chunking.nodes import (
 from llama_index_hybrid_rerank.chunking.outline import HeaderPath, Section, find_sections
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.inference.model_tokenizer import ModelTokenizer
-from llama_index_hybrid_rerank.support.concurrency import in_thread
+from llama_index_hybrid_rerank.support.calls import in_thread
 from llama_index_hybrid_rerank.support.options import CheckedOptions
 
 Limit = Callable[[HeaderPath], int]  # the tokens of text that a chunk under this path may hold
@@ -120,7 +120,7 @@ class Chunker(CheckedOptions, NodeParser):
     async def _aparse_nodes(
         self, nodes: Sequence[BaseNode], show_progress: bool = False, **kwargs: Any
     ) -> list[BaseNode]:
-        return await in_thread(self._parse_nodes, nodes, show_progress)
+        return await in_thread(self, self._parse_nodes, nodes, show_progress)
 
     def _postprocess_parsed_nodes(
         self, nodes: list[BaseNode], parent_doc_map: dict[str, Document]

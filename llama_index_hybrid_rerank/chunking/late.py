@@ -14,7 +14,7 @@ from llama_index_hybrid_rerank.compat.huggingface import wrapped_sentence_transf
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.inference.source import default_embedding
 from llama_index_hybrid_rerank.inference.token_vectors import TokenEncoder
-from llama_index_hybrid_rerank.support.concurrency import in_thread
+from llama_index_hybrid_rerank.support.calls import in_thread
 
 
 class LateEmbedding(BaseEmbedding):
@@ -35,7 +35,7 @@ class LateEmbedding(BaseEmbedding):
         return nodes
 
     async def acall(self, nodes: Sequence[BaseNode], **kwargs: Any) -> Sequence[BaseNode]:
-        return await in_thread(lambda: self(nodes, **kwargs))
+        return await in_thread(self, lambda: self(nodes, **kwargs))
 
     def to_dict(self, **kwargs: Any) -> dict[str, Any]:
         """Everything that decides the vectors; `IngestionPipeline` keys its cache on it."""
@@ -67,7 +67,7 @@ class LateEmbedding(BaseEmbedding):
         return self.encoder.embed([query], self.encoder.query_prompt)[0]
 
     async def _aget_query_embedding(self, query: str) -> list[float]:
-        return await in_thread(self._get_query_embedding, query)
+        return await in_thread(self, self._get_query_embedding, query)
 
     def _get_text_embedding(self, text: str) -> list[float]:
         return self._get_text_embeddings([text])[0]
@@ -76,7 +76,7 @@ class LateEmbedding(BaseEmbedding):
         return self.encoder.embed(texts, self.encoder.text_prompt)
 
     async def _aget_text_embeddings(self, texts: list[str]) -> list[list[float]]:
-        return await in_thread(self._get_text_embeddings, texts)
+        return await in_thread(self, self._get_text_embeddings, texts)
 
     def __getstate__(self) -> dict[Any, Any]:
         return BaseModel.__getstate__(self)  # LlamaIndex's would serialise the weights twice

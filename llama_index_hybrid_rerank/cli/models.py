@@ -19,7 +19,7 @@ from llama_index_hybrid_rerank.inference.source import (
     locate_model,
     unlisted_prompts,
 )
-from llama_index_hybrid_rerank.support.concurrency import in_thread
+from llama_index_hybrid_rerank.support.calls import in_thread
 from llama_index_hybrid_rerank.support.extras import require
 
 
@@ -33,7 +33,7 @@ class _ExportedEmbedding(BaseEmbedding):
         return self.encoder(query)
 
     async def _aget_query_embedding(self, query: str) -> list[float]:
-        return await in_thread(self.encoder, query)
+        return await in_thread(self, self.encoder, query)
 
     def _get_text_embedding(self, text: str) -> list[float]:
         return load_embedding(self.source).get_text_embedding(text)

@@ -4,13 +4,14 @@ import inspect
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, wraps
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from llama_index_hybrid_rerank.errors import ConfigurationError
+from llama_index_hybrid_rerank.support.forks import cached_property
 
 if TYPE_CHECKING:
     from llama_index_hybrid_rerank.config import HybridConfig

@@ -3,16 +3,12 @@
 An async method that a class declares for itself is trusted not to block.
 """
 
-import asyncio
-from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
-
 from llama_index.core.llms import LLM, CustomLLM
+from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.retrievers import BaseRetriever
+from llama_index.core.schema import NodeWithScore, QueryBundle
 
-from llama_index_hybrid_rerank.support.concurrency import in_thread
-
-T = TypeVar("T")
+from llama_index_hybrid_rerank.support.calls import in_thread
 
 
 def llm_blocks(llm: LLM) -> bool:
@@ -31,6 +27,16 @@ def overrides(instance: object, base: type, method: str) -> bool:
     return owner not in base.__mro__
 
 
-async def on_own_loop(call: Callable[[], Coroutine[Any, Any, T]]) -> T:
-    """Await an async call that blocks, in a thread."""
-    return await in_thread(lambda: asyncio.run(call()))
+def has_async_postprocessing(part: BaseNodePostprocessor) -> bool:
+    """Otherwise it takes the loop's default executor: a few threads, which hold up the exit."""
+    methods = ("apostprocess_nodes", "_apostprocess_nodes")
+    return any(overrides(part, BaseNodePostprocessor, method) for method in methods)
+
+
+async def apostprocess(
+    part: BaseNodePostprocessor, hits: list[NodeWithScore], question: QueryBundle
+) -> list[NodeWithScore]:
+    """`part.apostprocess_nodes`, with blocking work in threads of its own."""
+    if has_async_postprocessing(part):
+        return await part.apostprocess_nodes(hits, query_bundle=question)
+    return await in_thread(part, part._postprocess_nodes, hits, question)

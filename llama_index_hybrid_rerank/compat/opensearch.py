@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from llama_index_hybrid_rerank.support.concurrency import in_each_child
+from llama_index_hybrid_rerank.support.forks import in_each_child
 
 # Never closed or collected: both take locks that a thread of the parent may have held.
 _inherited: list[Any] = []

@@ -10,7 +10,8 @@ from weakref import WeakKeyDictionary
 from llama_index.core.vector_stores.types import MetadataFilters, VectorStoreQueryResult
 
 from llama_index_hybrid_rerank.compat.indexes import is_named
-from llama_index_hybrid_rerank.support.concurrency import CopyableLock, wait_for
+from llama_index_hybrid_rerank.support.forks import CopyableLock
+from llama_index_hybrid_rerank.support.io_loop import on_io_loop
 
 # What the store finds out about its collection as it is used.
 _LEARNED = (
@@ -112,4 +113,4 @@ class _Blocking:
             result = method(*args, **kwargs)
             return await result if inspect.isawaitable(result) else result
 
-        return lambda *args, **kwargs: wait_for(call(*args, **kwargs))
+        return lambda *args, **kwargs: on_io_loop(call(*args, **kwargs)).result()

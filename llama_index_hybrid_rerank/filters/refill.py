@@ -4,6 +4,8 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
+from llama_index_hybrid_rerank.support.deadlines import check_deadline
+
 Found = TypeVar("Found")
 Kept = TypeVar("Kept")
 
@@ -25,6 +27,7 @@ def refill(
     """
     depth = count
     while True:
+        check_deadline()
         found = search(depth)
         kept = list(keep(found))
         if len(kept) >= count or len(found) < depth:

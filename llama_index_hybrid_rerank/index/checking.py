@@ -26,7 +26,8 @@ from llama_index_hybrid_rerank.index.mirror import Mirror
 from llama_index_hybrid_rerank.index.view import StoreView
 from llama_index_hybrid_rerank.stores.base import LexicalStore, same_content
 from llama_index_hybrid_rerank.stores.remote.store import RemoteStore
-from llama_index_hybrid_rerank.support.concurrency import CopyableLock
+from llama_index_hybrid_rerank.support.deadlines import check_deadline
+from llama_index_hybrid_rerank.support.forks import CopyableLock
 
 logger = logging.getLogger(__name__)
 
@@ -185,6 +186,7 @@ class Checker:
 
     def ask(self, nodes: Sequence[BaseNode], filters: MetadataFilters | None) -> Verdicts | None:
         """One request. None if the store cannot be asked."""
+        check_deadline()
         if self._can_ask:
             try:
                 found = self.view.current(nodes, normalize_filters(filters))

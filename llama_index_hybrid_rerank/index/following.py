@@ -28,7 +28,7 @@ from llama_index_hybrid_rerank.stores.remote.server import ServerUnavailableErro
 from llama_index_hybrid_rerank.stores.remote.store import RemoteStore
 from llama_index_hybrid_rerank.stores.settings import StoreSettings
 from llama_index_hybrid_rerank.stores.text import check_query
-from llama_index_hybrid_rerank.support.concurrency import CopyableLock
+from llama_index_hybrid_rerank.support.forks import CopyableLock
 
 logger = logging.getLogger(__name__)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from llama_index.core.schema import NodeWithScore
 from llama_index.core.vector_stores.types import (
@@ -17,7 +18,7 @@ from llama_index_hybrid_rerank.filters.meaning import combine_filters
 from llama_index_hybrid_rerank.filters.refill import refill
 from llama_index_hybrid_rerank.fusion import fuse
 from llama_index_hybrid_rerank.results import rescored
-from llama_index_hybrid_rerank.support.concurrency import submit
+from llama_index_hybrid_rerank.support.calls import Call, Dependency
 
 LexicalSearch = Callable[[str, int, MetadataFilters | None], list[NodeWithScore]]
 
@@ -29,6 +30,7 @@ def hybrid_search(
     query: VectorStoreQuery,
     dense_search: Callable[[VectorStoreQuery], list[NodeWithScore]],
     lexical_search: LexicalSearch,
+    lexical_store: object,
 ) -> list[NodeWithScore]:
     """Min-max fusion, in which `alpha` weighs the dense side: 0 is BM25 alone, 1 dense alone."""
     if query.doc_ids:
@@ -48,8 +50,13 @@ def hybrid_search(
         return _lexical_search(query, lexical_search)[:top_k]
     if alpha == 1:
         return dense_search(dense_query)[:top_k]
-    lexical = submit(_lexical_search, query, lexical_search)
-    lists = [dense_search(dense_query), lexical.result()]
+    bm25 = Dependency("bm25", (lexical_store, hybrid_search), refuses=False)
+    lexical = Call(bm25, partial(_lexical_search, query, lexical_search))
+    lexical.start()
+    try:
+        lists = [dense_search(dense_query), lexical.result()]
+    finally:
+        lexical.give_up()
     by_id = {hit.node_id: hit for hits in reversed(lists) for hit in hits}
     fused = fuse(
         [[(hit.node_id, hit.score) for hit in hits] for hits in lists],

@@ -37,7 +37,8 @@ from llama_index_hybrid_rerank.index.wrapped_nodes import WrappedNodes
 from llama_index_hybrid_rerank.parent_records import delete_parents, delete_parents_where
 from llama_index_hybrid_rerank.stores.base import LexicalStore
 from llama_index_hybrid_rerank.stores.text import searchable_text
-from llama_index_hybrid_rerank.support.concurrency import CopyableLock, in_thread
+from llama_index_hybrid_rerank.support.calls import in_thread
+from llama_index_hybrid_rerank.support.forks import CopyableLock
 
 
 class HybridVectorStore(BasePydanticVectorStore):
@@ -192,7 +193,7 @@ class HybridVectorStore(BasePydanticVectorStore):
             hits = self._backend.search(dense_query, self._held.lookup, **kwargs)
             return self._backend.best_highest(hits) if query.mode in BM25_MODES else hits
 
-        hits = hybrid_search(query, dense_search, self._lexical_search)
+        hits = hybrid_search(query, dense_search, self._lexical_search, self.lexical_store)
         return VectorStoreQueryResult(
             nodes=[hit.node for hit in hits],
             similarities=[hit.score or 0.0 for hit in hits],
@@ -211,10 +212,10 @@ class HybridVectorStore(BasePydanticVectorStore):
     # In threads, since many stores' async methods block, or need a second client.
 
     async def async_add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
-        return await in_thread(partial(self.add, nodes, **kwargs))
+        return await in_thread(self, partial(self.add, nodes, **kwargs))
 
     async def adelete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
-        await in_thread(partial(self.delete, ref_doc_id, **delete_kwargs))
+        await in_thread(self, partial(self.delete, ref_doc_id, **delete_kwargs))
 
     async def adelete_nodes(
         self,
@@ -222,18 +223,18 @@ class HybridVectorStore(BasePydanticVectorStore):
         filters: MetadataFilters | None = None,
         **delete_kwargs: Any,
     ) -> None:
-        await in_thread(partial(self.delete_nodes, node_ids, filters, **delete_kwargs))
+        await in_thread(self, partial(self.delete_nodes, node_ids, filters, **delete_kwargs))
 
     async def aclear(self) -> None:
-        await in_thread(self.clear)
+        await in_thread(self, self.clear)
 
     async def aget_nodes(
         self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None
     ) -> list[BaseNode]:
-        return await in_thread(self.get_nodes, node_ids, filters)
+        return await in_thread(self, self.get_nodes, node_ids, filters)
 
     async def aquery(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
-        return await in_thread(partial(self.query, query, **kwargs))
+        return await in_thread(self, partial(self.query, query, **kwargs))
 
     @contextmanager
     def _both(self, action: str, write_lexical: Callable[[], object]) -> Iterator[None]:

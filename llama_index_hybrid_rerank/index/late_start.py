@@ -1,13 +1,14 @@
 """Starting BM25 once its server is back, which may mean filling it, without holding queries up."""
 
 import os
-import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from functools import partial
 from time import monotonic
 
 from llama_index_hybrid_rerank.stores.remote.server import ServerUnavailableError
-from llama_index_hybrid_rerank.support.concurrency import CopyableLock
+from llama_index_hybrid_rerank.support.forks import CopyableLock
+from llama_index_hybrid_rerank.support.threads import spawn
 
 PATIENCE_SECONDS = 2.0
 
@@ -23,8 +24,9 @@ class LateStart:
         with self._lock:
             attempt = self._attempts.get(os.getpid())
             if attempt is None or attempt[0].done():
-                attempt = self._attempts[os.getpid()] = Future(), monotonic() + PATIENCE_SECONDS
-                threading.Thread(target=_run, args=(start, attempt[0]), daemon=True).start()
+                attempt = Future(), monotonic() + PATIENCE_SECONDS
+                spawn(partial(_run, start, attempt[0]))  # it outlives this search and its deadline
+                self._attempts[os.getpid()] = attempt
         outcome, deadline = attempt
         if not wait([outcome], max(0, deadline - monotonic())).done:
             raise ServerUnavailableError("BM25 is still starting, after an outage")

@@ -7,7 +7,7 @@ from llama_index_hybrid_rerank.index.backends.simple import SimpleBackend
 from llama_index_hybrid_rerank.index.backends.simple_contents import Contents
 from llama_index_hybrid_rerank.index.mirror import Deletes, Mirror
 from llama_index_hybrid_rerank.index.view import IndexView
-from llama_index_hybrid_rerank.support.concurrency import CopyableLock
+from llama_index_hybrid_rerank.support.forks import CopyableLock
 
 
 class LocalWrites:

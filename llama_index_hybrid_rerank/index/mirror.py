@@ -12,7 +12,7 @@ from llama_index_hybrid_rerank.errors import InputError, StoreError
 from llama_index_hybrid_rerank.index.backends.base import BROKEN, NOT_OFFERED, PAGE_SIZE, Listed
 from llama_index_hybrid_rerank.stores.base import LexicalStore
 from llama_index_hybrid_rerank.stores.embedded.store import file_of
-from llama_index_hybrid_rerank.support.concurrency import CopyableLock
+from llama_index_hybrid_rerank.support.forks import CopyableLock
 
 logger = logging.getLogger(__name__)
 

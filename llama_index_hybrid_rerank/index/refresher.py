@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable
 from time import monotonic
 
-from llama_index_hybrid_rerank.support.concurrency import in_each_child
+from llama_index_hybrid_rerank.support.forks import in_each_child
 from llama_index_hybrid_rerank.tracing import lag
 
 logger = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from llama_index_hybrid_rerank.index.backends.base import (
 )
 from llama_index_hybrid_rerank.index.mirror import Mirror, Source
 from llama_index_hybrid_rerank.index.view import IndexView, StoreView
-from llama_index_hybrid_rerank.support.concurrency import CopyableLock
+from llama_index_hybrid_rerank.support.forks import CopyableLock
 
 
 class WrappedNodes:

@@ -1,10 +1,10 @@
 """A model's tokenizer, made safe for measuring texts of any length."""
 
-from functools import cached_property
 from typing import Any
 
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.support.extras import require
+from llama_index_hybrid_rerank.support.forks import cached_property
 
 
 class ModelTokenizer:

@@ -1,21 +1,17 @@
 """Run an exported cross-encoder on ONNX Runtime, one unpadded pair on each core."""
 
+import math
 import os
-import threading
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from llama_index_hybrid_rerank.inference.pairs import PairTokenizer
-from llama_index_hybrid_rerank.inference.scorer import check_deadline, relevance
+from llama_index_hybrid_rerank.inference.scorer import relevance
+from llama_index_hybrid_rerank.support.calls import Dependency, call_each
 from llama_index_hybrid_rerank.support.extras import require
 
 GRAPH_FILE, TOKENIZER_FILE = "model.onnx", "tokenizer.json"
-
-
-_lock = threading.Lock()
-_pool: ThreadPoolExecutor | None = None
 
 
 class OnnxBackend:
@@ -27,6 +23,10 @@ class OnnxBackend:
         runtime = require("onnxruntime", extra="local")
         tokenizers = require("tokenizers", extra="local")
         self.max_length = max_length
+        # However many models and callers there are, no more pairs run than there are cores.
+        cores = usable_cores()
+        self._cores = Dependency("the cross-encoder", (OnnxBackend,), threads=cores, refuses=False)
+        self.questions_at_once = max(cores, 2)  # one is tokenized while another is scored
         tokenizer = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER_FILE))
         self._tokenizer = PairTokenizer(tokenizer, uses_type_ids=uses_type_ids)
 
@@ -52,31 +52,27 @@ class OnnxBackend:
         *,
         max_length: int,
         max_windows: int,
-        deadline: float | None = None,
     ) -> list[float]:
         asked = self._tokenizer.encode(question).ids
-        pool = model_pool()
-        jobs: list[list[Future[float]]] = [[] for _ in passages]
-        try:
+
+        def pairs() -> Iterator[tuple[int, dict[str, Any]]]:
             # Longest first, so that the cores finish together. They start while we tokenize.
             for index in sorted(range(len(passages)), key=lambda index: -len(passages[index])):
-                check_deadline(deadline)
                 tokens = self._tokenizer.encode(passages[index]).ids
-                for window in self._tokenizer.windows(asked, tokens, max_length, max_windows):
-                    inputs = self._tokenizer.join(
-                        asked[: window.question_end], tokens[window.start : window.end]
-                    )
-                    jobs[index].append(pool.submit(self._run, inputs, deadline))
-            return [max(job.result() for job in windows) for windows in jobs]
-        finally:
-            for windows in jobs:
-                for job in windows:
-                    job.cancel()
+                for end, start, stop in self._tokenizer.windows(
+                    asked, tokens, max_length, max_windows
+                ):
+                    yield index, self._tokenizer.join(asked[:end], tokens[start:stop])
 
-    def _run(self, inputs: dict[str, Any], deadline: float | None) -> float:
-        check_deadline(deadline)
+        best = [-math.inf] * len(passages)
+        for index, logit in call_each(self._cores, self._run, pairs(), 16 * self._cores.threads):
+            best[index] = max(logit, best[index])
+        return best
+
+    def _run(self, pair: tuple[int, dict[str, Any]]) -> tuple[int, float]:
+        index, inputs = pair
         (outputs,) = self._session.run(None, {name: inputs[name] for name in self._inputs})
-        return relevance(outputs[0])
+        return index, relevance(outputs[0])
 
 
 def usable_cores() -> int:
@@ -84,21 +80,3 @@ def usable_cores() -> int:
     cores: int = require("joblib", extra="local").cpu_count()
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return min(cores, int(asked) or cores) if asked.isdecimal() else cores
-
-
-def model_pool() -> ThreadPoolExecutor:
-    """Return the pool. However many callers there are, no more pairs run than there are cores."""
-    global _pool
-    with _lock:
-        if _pool is None:
-            _pool = ThreadPoolExecutor(usable_cores(), thread_name_prefix="cross-encoder")
-        return _pool
-
-
-def _forget_parent_threads() -> None:
-    global _lock, _pool
-    _lock, _pool = threading.Lock(), None
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_parent_threads)

@@ -2,15 +2,21 @@
 
 import hashlib
 import math
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol, Self
+from weakref import WeakKeyDictionary
 
-from llama_index_hybrid_rerank.errors import ConfigurationError, RerankError, StageTimeoutError
+from llama_index_hybrid_rerank.errors import ConfigurationError, RerankError
+from llama_index_hybrid_rerank.inference.admission import Admission
+from llama_index_hybrid_rerank.inference.pairs import WINDOW_TOKENS
 from llama_index_hybrid_rerank.support.cache import LRUCache
+from llama_index_hybrid_rerank.support.deadlines import check_deadline
 
 MAX_CHARACTERS = 200_000
 """How much of a question or a passage is read."""
+
+# Only for guessing how long a question will take, before any work is done for it.
+_TOKEN_CHARACTERS, _EXCERPT_CHARACTERS = 4, 400
 
 
 class Backend(Protocol):
@@ -18,6 +24,7 @@ class Backend(Protocol):
 
     name: str
     max_length: int
+    questions_at_once: int  # enough to keep the device busy
 
     def logits(
         self,
@@ -26,7 +33,6 @@ class Backend(Protocol):
         *,
         max_length: int,
         max_windows: int,
-        deadline: float | None = None,
     ) -> list[float]:
         """Return the logit of each passage's best window."""
 
@@ -36,16 +42,13 @@ def relevance(outputs: Sequence[float]) -> float:
     return float(outputs[0] if len(outputs) == 1 else outputs[1] - outputs[0])
 
 
-def check_deadline(deadline: float | None) -> None:
-    """Stop work that nobody waits for any more, so that it does not delay the next question."""
-    if deadline is not None and time.monotonic() > deadline:
-        raise StageTimeoutError("The cross-encoder did not finish within its timeout.")
+_admissions: WeakKeyDictionary[Backend, Admission] = WeakKeyDictionary()
 
 
 class CrossEncoderScorer:
     """A loaded model, how it reads long pairs, and the scores it gave most recently.
 
-    Safe to share between threads and across a fork: neither it nor its cache holds a lock.
+    Safe to share between threads and across a fork.
     """
 
     def __init__(
@@ -60,36 +63,47 @@ class CrossEncoderScorer:
         self._max_length = max_length or backend.max_length
         self._max_windows = max_windows
         self._cache = LRUCache[float](cache_size)
+        self._admission = _admissions.setdefault(backend, Admission(backend.questions_at_once))
 
     def __deepcopy__(self, memo: object) -> Self:
         """Copies of a reranker share the model."""
         return self
 
     def logits(
-        self, question: str, passages: Sequence[str], *, timeout: float | None = None
+        self, question: str, passages: Sequence[str], excerpt: Callable[[int], str] | None = None
     ) -> list[float]:
-        """Return each passage's logit, reading a repeated or remembered passage only once."""
-        deadline = None if timeout is None else time.monotonic() + timeout
+        """Return each passage's logit, reading a repeated or remembered passage only once.
+
+        `excerpt` gives what to read in place of the passage at a position.
+        """
         question = _readable(question)
-        passages = [_readable(passage) for passage in passages]
         asked = _digest(question)
         keys = [asked + _digest(passage) for passage in passages]
         known = {key: logit for key in keys if (logit := self._cache.get(key)) is not None}
-        unread = {key: text for key, text in zip(keys, passages, strict=True) if key not in known}
-        if unread:
-            logits = self.backend.logits(
-                question,
-                list(unread.values()),
-                max_length=self._max_length,
-                max_windows=self._max_windows,
-                deadline=deadline,
-            )
+        if unread := {key: at for at, key in enumerate(keys) if key not in known}:
+            logits = self._read(question, {at: passages[at] for at in unread.values()}, excerpt)
             if not all(map(math.isfinite, logits)):
                 raise RerankError("The cross-encoder gave a score that is not a finite number.")
             known.update(zip(unread, logits, strict=True))
             for key in unread:
                 self._cache.put(key, known[key])
         return [known[key] for key in keys]
+
+    def _read(
+        self, question: str, passages: dict[int, str], excerpt: Callable[[int], str] | None
+    ) -> list[float]:
+        pair = _TOKEN_CHARACTERS * self._max_length
+        windows = _TOKEN_CHARACTERS * WINDOW_TOKENS * (self._max_windows - 1)
+        most = _EXCERPT_CHARACTERS if excerpt else pair + windows
+        size = sum(min(len(question), pair) + min(len(text), most) for text in passages.values())
+        with self._admission.turn(size + 1, (bool(excerpt), self._max_length, self._max_windows)):
+            texts = []
+            for at, text in passages.items():
+                check_deadline()
+                texts.append(_readable(excerpt(at) if excerpt else text))
+            return self.backend.logits(
+                question, texts, max_length=self._max_length, max_windows=self._max_windows
+            )
 
 
 def _readable(text: str) -> str:
@@ -98,4 +112,4 @@ def _readable(text: str) -> str:
 
 
 def _digest(text: str) -> bytes:
-    return hashlib.blake2b(text.encode(), digest_size=16).digest()
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).digest()

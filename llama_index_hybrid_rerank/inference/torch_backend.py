@@ -2,15 +2,16 @@
 
 import copy
 import math
-import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.inference.pairs import PairTokenizer
-from llama_index_hybrid_rerank.inference.scorer import check_deadline, relevance
+from llama_index_hybrid_rerank.inference.scorer import relevance
 from llama_index_hybrid_rerank.inference.source import ModelSource
+from llama_index_hybrid_rerank.support.deadlines import check_deadline
 from llama_index_hybrid_rerank.support.extras import require
+from llama_index_hybrid_rerank.support.forks import CopyableLock
 
 # Tokens in a batch, padding included. A CPU is fastest while a batch fits its cache.
 _CPU_BATCH, _GPU_BATCH = 1024, 16384
@@ -67,12 +68,13 @@ class TorchBackend:
     """A `Backend` that scores batches of pairs of similar length."""
 
     name = "torch"
+    questions_at_once = 2  # one is tokenized while another is scored
 
     def __init__(self, model: Any) -> None:
         self._model = model
         self.max_length = longest_pair(model)
         self._batch_tokens = _CPU_BATCH if model.device.type == "cpu" else _GPU_BATCH
-        self._lock = threading.Lock()  # `predict` reconfigures the tokenizer on each call
+        self._lock = CopyableLock()  # `predict` reconfigures the tokenizer on each call
         native = getattr(model.tokenizer, "backend_tokenizer", None)
         self._tokenizer = native and PairTokenizer(copy.deepcopy(native), uses_type_ids=False)
 
@@ -83,7 +85,6 @@ class TorchBackend:
         *,
         max_length: int,
         max_windows: int,
-        deadline: float | None = None,
     ) -> list[float]:
         pending = sorted(self._windows(question, passages, max_length, max_windows), reverse=True)
         best = [-math.inf] * len(passages)
@@ -91,7 +92,7 @@ class TorchBackend:
             count = max(self._batch_tokens // pending[0][0], 1)
             batch, pending = pending[:count], pending[count:]
             with self._lock:
-                check_deadline(deadline)
+                check_deadline()
                 self._model.tokenizer.model_max_length = max_length
                 logits = original_logits(self._model, [(question, text) for _, _, text in batch])
             for (_, index, _), logit in zip(batch, logits, strict=True):

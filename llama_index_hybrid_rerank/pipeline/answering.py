@@ -1,7 +1,6 @@
 """The answer: LlamaIndex's synthesizer, and the reply to a question that no passage answers."""
 
 from collections.abc import AsyncGenerator
-from functools import cached_property
 from typing import Any, cast
 
 from llama_index.core.base.response.schema import (
@@ -19,6 +18,7 @@ from llama_index.core.response_synthesizers import (
 from llama_index.core.settings import Settings
 
 from llama_index_hybrid_rerank.compat.engines import configured_llm, is_streaming
+from llama_index_hybrid_rerank.support.forks import cached_property
 
 NOT_FOUND = {
     "ar": "لم أجد هذه المعلومة في المستندات.",

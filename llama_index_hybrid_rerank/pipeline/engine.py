@@ -16,6 +16,7 @@ from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.schema import NodeWithScore, QueryBundle
 from llama_index.core.vector_stores.types import MetadataFilters
 
+from llama_index_hybrid_rerank.compat.blocking import apostprocess
 from llama_index_hybrid_rerank.config import HybridConfig
 from llama_index_hybrid_rerank.filters.meaning import combine_filters
 from llama_index_hybrid_rerank.index.lexical import refresh
@@ -23,6 +24,7 @@ from llama_index_hybrid_rerank.pipeline.answering import not_found_message, not_
 from llama_index_hybrid_rerank.pipeline.parts import Parts
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
 from llama_index_hybrid_rerank.retrievers.hybrid import HybridFusionRetriever
+from llama_index_hybrid_rerank.support.deadlines import Deadline
 from llama_index_hybrid_rerank.tracing.stage import stage
 
 _NAME = "HybridQueryEngine"
@@ -99,14 +101,14 @@ class HybridQueryEngine(RetrieverQueryEngine):
         """The passages that the LLM would read."""
         question = _bundle(query_bundle)
         with stage("query", _NAME, query=question.query_str) as whole:
-            whole.after = hits = super().retrieve(question)
+            whole.after = hits = self._passages(question)
             whole.details["not_found"] = not hits
         return hits
 
     async def aretrieve(self, query_bundle: QueryBundle | str) -> list[NodeWithScore]:
         question = _bundle(query_bundle)
         with stage("query", _NAME, query=question.query_str) as whole:
-            whole.after = hits = await super().aretrieve(question)
+            whole.after = hits = await self._apassages(question)
             whole.details["not_found"] = not hits
         return hits
 
@@ -136,12 +138,38 @@ class HybridQueryEngine(RetrieverQueryEngine):
 
     def _query(self, query_bundle: QueryBundle) -> RESPONSE_TYPE:
         with self._whole_query(query_bundle) as finish:
-            return finish(self.synthesize(query_bundle, super().retrieve(query_bundle)))
+            return finish(self.synthesize(query_bundle, self._passages(query_bundle)))
 
     async def _aquery(self, query_bundle: QueryBundle) -> RESPONSE_TYPE:
         with self._whole_query(query_bundle) as finish:
-            hits = await super().aretrieve(query_bundle)
+            hits = await self._apassages(query_bundle)
             return finish(await self.asynthesize(query_bundle, hits))
+
+    def _passages(self, question: QueryBundle) -> list[NodeWithScore]:
+        timed, later = self._split_stages()
+        with Deadline(_NAME, self._parts.deadline):
+            hits = self._retriever.retrieve(question)
+            for part in timed:
+                hits = part.postprocess_nodes(hits, query_bundle=question)
+        for part in later:
+            hits = part.postprocess_nodes(hits, query_bundle=question)
+        return hits
+
+    async def _apassages(self, question: QueryBundle) -> list[NodeWithScore]:
+        timed, later = self._split_stages()
+        with Deadline(_NAME, self._parts.deadline):
+            hits = await self._retriever.aretrieve(question)
+            for part in timed:
+                hits = await apostprocess(part, hits, question)
+        for part in later:
+            hits = await apostprocess(part, hits, question)
+        return hits
+
+    def _split_stages(self) -> tuple[list[BaseNodePostprocessor], list[BaseNodePostprocessor]]:
+        """The reranker, and those that run even past the deadline: they cut, and may guard."""
+        stages = self._node_postprocessors
+        count = int(bool(stages) and stages[0] is self._reranker)
+        return stages[:count], stages[count:]
 
     @contextmanager
     def _whole_query(

@@ -29,6 +29,7 @@ from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
 from llama_index_hybrid_rerank.postprocessors.parents import ParentExpander
 from llama_index_hybrid_rerank.retrievers.rewriting import checked_rewriters
 from llama_index_hybrid_rerank.stores.base import LexicalStore
+from llama_index_hybrid_rerank.support.checks import checked_timeout
 
 
 def hybrid_query_engine(
@@ -46,6 +47,7 @@ def hybrid_query_engine(
     node_postprocessors: Sequence[BaseNodePostprocessor] | None = None,
     response_synthesizer: BaseSynthesizer | None = None,
     timeout: float | None = None,
+    deadline: float | None = None,
     on_error: Literal["raise", "degrade"] | None = None,
     refresh_interval: float | None = None,
     **options: Any,
@@ -67,6 +69,8 @@ def hybrid_query_engine(
         expansions: Rewriters such as `HyDE`.
         node_postprocessors: Run last, on the `top_n` passages.
         timeout: Seconds for each search and for rewriting.
+        deadline: Seconds from the question to its reranked passages. Reranking gets what the
+            searches leave, and the cross-encoder turns down what it cannot finish by then.
         on_error: "raise" (the default), or "degrade" to go on with the stages that worked.
         refresh_interval: Seconds between looks, in the background, for what other processes
             added, changed or deleted. What they deleted or forbade is never served, either way.
@@ -91,6 +95,7 @@ def hybrid_query_engine(
         raise ConfigurationError(
             f"{', '.join(answer_options)} has no effect, because response_synthesizer= is given"
         )
+    deadline = checked_timeout("deadline", deadline)
     filters = normalize_filters(filters)
     store = lexical_store_for(
         index,
@@ -110,6 +115,7 @@ def hybrid_query_engine(
         expansions=checked_rewriters(expansions),
         node_postprocessors=tuple(node_postprocessors or ()),
         timeout=timeout,
+        deadline=deadline,
         on_error=on_error,
     )
     return HybridQueryEngine(parts, config, response_synthesizer)

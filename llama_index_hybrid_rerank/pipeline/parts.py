@@ -39,6 +39,7 @@ class Parts:
     expansions: Sequence[Rewriter]
     node_postprocessors: Sequence[BaseNodePostprocessor]
     timeout: float | None
+    deadline: float | None
     on_error: Literal["raise", "degrade"] | None
     query_gen_prompt: BasePromptTemplate | None = None  # for `num_queries`
 

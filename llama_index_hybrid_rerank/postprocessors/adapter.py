@@ -11,11 +11,11 @@ from llama_index.core.bridge.pydantic import PrivateAttr
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.schema import BaseNode, NodeWithScore, QueryBundle
 
+from llama_index_hybrid_rerank.compat.blocking import has_async_postprocessing, overrides
 from llama_index_hybrid_rerank.compat.postprocessors import lost_in_pickling, unobserved_copy
 from llama_index_hybrid_rerank.errors import ConfigurationError, RerankError
-from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
+from llama_index_hybrid_rerank.postprocessors.base import BaseRerank, Run
 from llama_index_hybrid_rerank.postprocessors.redaction import savable_options, secrets_hidden
-from llama_index_hybrid_rerank.postprocessors.run import Run
 
 _MODEL_FIELDS = ("model", "model_name", "rerank_model_arn", "rerank_model_name")
 
@@ -110,11 +110,20 @@ class RerankAdapter(BaseRerank):
             result = self._stand_in(len(nodes)).postprocess_nodes(*_copies(run))
         return self._scores(run.hits, result)
 
-    async def ascore(self, query: str, nodes: Sequence[BaseNode]) -> list[float | None]:
+    async def ascore(self, query: str, nodes: Sequence[BaseNode]) -> Sequence[float | None]:
+        if not has_async_postprocessing(self.postprocessor):
+            return await super().ascore(query, nodes)
         run = self._current_run(query, nodes)
         with secrets_hidden(self.postprocessor):
             result = await self._stand_in(len(nodes)).apostprocess_nodes(*_copies(run))
         return self._scores(run.hits, result)
+
+    def _backing(self) -> tuple[object, ...]:
+        return (self.postprocessor,)
+
+    def _awaits(self) -> bool:
+        is_own = overrides(self, RerankAdapter, "ascore")
+        return is_own or has_async_postprocessing(self.postprocessor)
 
     def _stand_in(self, count: int) -> BaseNodePostprocessor:
         """A shallow copy that cuts nothing, and leaves spans and callbacks to the adapter.

@@ -2,34 +2,54 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal, Self
 
-from llama_index.core.bridge.pydantic import ConfigDict, Field
+from llama_index.core.bridge.pydantic import ConfigDict, Field, PrivateAttr
 from llama_index.core.callbacks import CBEventType, EventPayload
 from llama_index.core.instrumentation import get_dispatcher
 from llama_index.core.instrumentation.events.rerank import ReRankEndEvent, ReRankStartEvent
 from llama_index.core.schema import BaseNode, NodeWithScore, QueryBundle
 
 from llama_index_hybrid_rerank import ranking
+from llama_index_hybrid_rerank.compat.blocking import overrides
 from llama_index_hybrid_rerank.compat.postprocessors import PicklablePostprocessor
 from llama_index_hybrid_rerank.errors import InputError, RerankError
-from llama_index_hybrid_rerank.postprocessors.run import IncompleteScoresError, Run
 from llama_index_hybrid_rerank.results import Candidates
-from llama_index_hybrid_rerank.support.concurrency import (
-    await_with_timeout,
-    call_with_timeout,
-    in_thread,
-)
+from llama_index_hybrid_rerank.support.calls import Dependency, acall, call, in_thread
 from llama_index_hybrid_rerank.support.options import CheckedOptions
+from llama_index_hybrid_rerank.tracing.scopes import count_overload
 from llama_index_hybrid_rerank.tracing.stage import stage
 
 dispatcher = get_dispatcher(__name__)
 
 _running: ContextVar["_Reranking | None"] = ContextVar("reranking", default=None)
+
+
+class IncompleteScoresError(RerankError):
+    """The model judged only some passages. `scores` has None for those it failed on."""
+
+    def __init__(self, message: str, scores: Sequence[float | None] = ()) -> None:
+        super().__init__(message)
+        self.scores = scores
+
+
+@dataclass
+class Run:
+    """What a reranker's `score` may want beyond its arguments."""
+
+    query_bundle: QueryBundle
+    hits: Sequence[NodeWithScore]
+    details: dict[str, Any] = field(default_factory=dict)  # these reach the trace
+
+
+@dataclass
+class _Identity:
+    """Shared by a reranker and its shallow copies, such as an engine's."""
 
 
 @dataclass
@@ -69,10 +89,19 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
         default="raise", description="'degrade' keeps the first stage's order after a failure."
     )
 
+    _identity: _Identity = PrivateAttr(default_factory=_Identity)
+
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         if name == "blend":  # It would have no effect beside the weight that an engine set.
             self.reranker_weight = None
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """A copy that differs in more than the shared options may call another server."""
+        duplicate = super().model_copy(update=update, deep=deep)
+        if (update or {}).keys() - BaseRerank.model_fields.keys():
+            duplicate._identity = _Identity()
+        return duplicate
 
     @property
     def model_name(self) -> str:
@@ -85,7 +114,7 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
 
     async def ascore(self, query: str, nodes: Sequence[BaseNode]) -> Sequence[float | None]:
         """`score`, without blocking the event loop."""
-        return await in_thread(self.score, query, nodes)
+        return await in_thread(self._identity, self.score, query, nodes)
 
     def for_blending(self, scores: Sequence[float]) -> Sequence[float]:
         """The model's scores on the scale that mixes best with the first stage's."""
@@ -95,22 +124,36 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
         """The model's scores as log-odds that a passage is relevant."""
         return ranking.guessed_logits(self.for_blending(scores))
 
+    def _backing(self) -> tuple[object, ...]:
+        """What `score` waits on. Rerankers that wait on the same share one bound."""
+        return (self._identity,)
+
+    def _awaits(self) -> bool:
+        """Whether `ascore` is more than `score` in a thread."""
+        return overrides(self, BaseRerank, "ascore")
+
+    def _label(self) -> str:
+        """For errors and traces. A user's subclass seldom has a `class_name` of its own."""
+        is_named = overrides(self, BaseRerank, "class_name")
+        return self.class_name() if is_named else type(self).__name__
+
+    def _dependency(self) -> Dependency:
+        return Dependency(self._label(), self._backing(), self.timeout)
+
     def _current_run(self, query: str, nodes: Sequence[BaseNode]) -> Run:
         """The run that `score` was called for, or a new one if it was called directly."""
         reranking = _running.get()
         if reranking is not None and reranking.nodes is nodes:
             return reranking.run
         hits = [NodeWithScore(node=node) for node in nodes]
-        return Run(self.class_name(), QueryBundle(query), hits, self.timeout)
+        return Run(QueryBundle(query), hits)
 
     def _postprocess_nodes(
         self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
     ) -> list[NodeWithScore]:
         with self._reranking(nodes, query_bundle) as job:
             if nodes:
-                job.scores = call_with_timeout(
-                    lambda: self.score(job.query, job.nodes), self.timeout, self.class_name()
-                )
+                job.scores = call(self._dependency(), partial(self.score, job.query, job.nodes))
         return list(job.result)
 
     @dispatcher.span
@@ -119,9 +162,9 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
     ) -> list[NodeWithScore]:
         with self._reranking(nodes, query_bundle) as job:
             if nodes:
-                job.scores = await await_with_timeout(
-                    self.ascore(job.query, job.nodes), self.timeout, self.class_name()
-                )
+                awaits = self._awaits()
+                score = partial(self.ascore if awaits else self.score, job.query, job.nodes)
+                job.scores = await acall(self._dependency(), score, awaits=awaits)
         return list(job.result)
 
     @contextmanager
@@ -134,10 +177,10 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
         query = query_bundle.query_str
         given = Candidates(hits)
         read = given.pool(self.passages_read)
-        run = Run(self.class_name(), query_bundle, [hits[at] for at in read], self.timeout)
+        run = Run(query_bundle, [hits[at] for at in read])
         job = _Reranking(run, query, [hit.node for hit in run.hits])
         with self._announced(job):
-            with stage("rerank", run.name, query=query, before=hits) as reranking:
+            with stage("rerank", self._label(), query=query, before=hits) as reranking:
                 reranking.details = run.details
                 running = _running.set(job)
                 try:
@@ -147,6 +190,7 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
                     )
                     order = ranking.reranked(given.entries, scores, self, given.text)
                 except Exception as error:
+                    count_overload("rerank", reranking.name, error)
                     if self.on_error == "raise":
                         raise
                     reranking.degrade(error)

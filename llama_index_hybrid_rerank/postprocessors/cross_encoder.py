@@ -1,8 +1,8 @@
 """Rerank with a cross-encoder that runs on this machine."""
 
 import os
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, Literal
 
 from llama_index.core.bridge.pydantic import Field, PrivateAttr, field_validator
@@ -16,6 +16,7 @@ from llama_index_hybrid_rerank.inference.scorer import MAX_CHARACTERS, CrossEnco
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
 from llama_index_hybrid_rerank.ranking import logit, sigmoid
 from llama_index_hybrid_rerank.results import text_of
+from llama_index_hybrid_rerank.support.deadlines import Deadline
 
 ENGLISH_MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
 MULTILINGUAL_MODEL = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
@@ -105,10 +106,17 @@ class CrossEncoderRerank(BaseRerank):
     def logits(self, query: str, nodes: Sequence[BaseNode]) -> list[float]:
         """The model's raw output for each node's text and embedded metadata."""
         passages = [node.get_content(metadata_mode=MetadataMode.EMBED) for node in nodes]
-        if self.reading == "focused":
-            focus = Focus(query[:MAX_CHARACTERS])
-            passages = list(map(partial(_focused, focus), passages, map(text_of, nodes)))
-        return self._scorer.logits(query, passages, timeout=self.timeout)
+        excerpt = _excerpts(query, passages, nodes) if self.reading == "focused" else None
+        with Deadline(self.class_name(), self.timeout):
+            return self._scorer.logits(query, passages, excerpt)
+
+
+def _excerpts(
+    query: str, passages: Sequence[str], nodes: Sequence[BaseNode]
+) -> Callable[[int], str]:
+    """Each passage's excerpt, by position. A question that is shed pays for none."""
+    focus = cache(lambda: Focus(query[:MAX_CHARACTERS]))
+    return lambda at: _focused(focus(), passages[at], text_of(nodes[at]))
 
 
 def _focused(focus: Focus, passage: str, text: str) -> str:

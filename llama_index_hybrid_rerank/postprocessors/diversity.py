@@ -9,7 +9,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from itertools import pairwise
 
 from llama_index.core.bridge.pydantic import ConfigDict, Field
@@ -19,6 +19,8 @@ from llama_index_hybrid_rerank.analysis import Analyzer, detect_language
 from llama_index_hybrid_rerank.analysis.sentences import sentence_ends
 from llama_index_hybrid_rerank.compat.postprocessors import PicklablePostprocessor
 from llama_index_hybrid_rerank.results import Candidates, pin_count, rescored, text_of
+from llama_index_hybrid_rerank.support.calls import in_thread
+from llama_index_hybrid_rerank.support.forks import cached_property
 from llama_index_hybrid_rerank.support.options import CheckedOptions
 from llama_index_hybrid_rerank.tracing.stage import stage
 
@@ -81,6 +83,11 @@ class DiversityFilter(CheckedOptions, PicklablePostprocessor):
             )
             filtering.after = kept = [rescored(nodes[at], nodes[at].score) for at in distinct]
         return kept
+
+    async def _apostprocess_nodes(
+        self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
+    ) -> list[NodeWithScore]:
+        return await in_thread(type(self), self._postprocess_nodes, nodes, query_bundle)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from llama_index_hybrid_rerank.filters.meaning import (
 from llama_index_hybrid_rerank.parent_records import load_parent
 from llama_index_hybrid_rerank.postprocessors.parent_check import LiveNodes, readable_parents
 from llama_index_hybrid_rerank.results import Candidates, pin_count, rescored
-from llama_index_hybrid_rerank.support.concurrency import in_thread
+from llama_index_hybrid_rerank.support.calls import in_thread
 from llama_index_hybrid_rerank.support.options import CheckedOptions, invalid_options
 from llama_index_hybrid_rerank.tracing.stage import Stage, stage
 
@@ -104,7 +104,7 @@ class ParentExpander(CheckedOptions, PicklablePostprocessor):
     async def _apostprocess_nodes(
         self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
     ) -> list[NodeWithScore]:
-        return await in_thread(self._postprocess_nodes, nodes, query_bundle)
+        return await in_thread(self.docstore, self._postprocess_nodes, nodes, query_bundle)
 
     def _expand(self, hits: list[NodeWithScore], step: Stage) -> list[NodeWithScore]:
         passes = compile_filters(self.filters)

@@ -27,8 +27,8 @@ from llama_index_hybrid_rerank.retrievers.bm25_folder import load_folder, save_f
 from llama_index_hybrid_rerank.retrievers.bm25_stock import STOCK_TOKEN_PATTERN, analyzer_for
 from llama_index_hybrid_rerank.stores.base import LexicalStore
 from llama_index_hybrid_rerank.stores.embedded.store import BM25Store
+from llama_index_hybrid_rerank.support.calls import in_thread
 from llama_index_hybrid_rerank.support.checks import checked_count, checked_path
-from llama_index_hybrid_rerank.support.concurrency import in_thread
 from llama_index_hybrid_rerank.tracing.stage import stage
 
 
@@ -207,7 +207,7 @@ class BM25Retriever(BaseRetriever):
         return hits
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        return await in_thread(self._retrieve, query_bundle)
+        return await in_thread(self._store, self._retrieve, query_bundle)
 
     def _matches(self, query: str, hits: Sequence[NodeWithScore]) -> dict[str, list[str]]:
         return {hit.node_id: self.matched_terms(query, hit) for hit in hits}

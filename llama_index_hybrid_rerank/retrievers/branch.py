@@ -2,7 +2,8 @@
 
 import asyncio
 import copy
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
@@ -13,7 +14,7 @@ from llama_index.core.schema import NodeWithScore, QueryBundle
 from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.compat.blocking import has_async_search
-from llama_index_hybrid_rerank.compat.indexes import embed_model_of, index_of
+from llama_index_hybrid_rerank.compat.indexes import embed_model_of, index_of, store_of
 from llama_index_hybrid_rerank.compat.qdrant import has_only_async_client
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.filters.meaning import compile_filters, filter_fields
@@ -21,11 +22,10 @@ from llama_index_hybrid_rerank.fusion import checked_weights
 from llama_index_hybrid_rerank.fusion.adaptive import JUDGED_HITS, lexical_trust
 from llama_index_hybrid_rerank.results import text_of
 from llama_index_hybrid_rerank.retrievers.bm25 import BM25Retriever
-from llama_index_hybrid_rerank.retrievers.dense import DenseRetriever
-from llama_index_hybrid_rerank.retrievers.fan_out import Service, services_named
-from llama_index_hybrid_rerank.retrievers.stock_filtering import guarded, narrowed
+from llama_index_hybrid_rerank.retrievers.dense import DenseRetriever, embedded
+from llama_index_hybrid_rerank.retrievers.stock_filtering import GuardedStore, guarded, narrowed
+from llama_index_hybrid_rerank.support.calls import Call, Calls, Dependency, in_thread
 from llama_index_hybrid_rerank.support.checks import checked_list
-from llama_index_hybrid_rerank.support.concurrency import in_thread
 from llama_index_hybrid_rerank.tracing.stage import Stage, stage
 
 Hits = list[NodeWithScore]
@@ -34,8 +34,8 @@ Hits = list[NodeWithScore]
 class Branch:
     """A retriever with its weight and timeout, and the filters that its hits must pass."""
 
-    def __init__(self, retriever: BaseRetriever, weight: float, service: Service) -> None:
-        self.retriever, self.weight, self.service = retriever, weight, service
+    def __init__(self, retriever: BaseRetriever, weight: float, dependency: Dependency) -> None:
+        self.retriever, self.weight, self.dependency = retriever, weight, dependency
         self._filters: tuple[MetadataFilters, ...] = ()
 
     def with_filters(self, filters: MetadataFilters) -> Self:
@@ -63,19 +63,19 @@ class Branch:
         retriever = self.retriever
         return isinstance(retriever, BM25Retriever) and len(hits) < retriever.similarity_top_k
 
-    def calls(
-        self, query: QueryBundle
-    ) -> tuple[Callable[[], Hits], Callable[[], Awaitable[Hits]] | None]:
-        """A blocking search for `query`, and an async one unless that would block or is no gain."""
-        retriever = self.retriever
-        search, asearch = partial(self._search, query), partial(self._asearch, query)
+    def call(
+        self, query: QueryBundle, then: Callable[[Call], Calls | None], *, on_loop: bool
+    ) -> Call:
+        """A search in a thread; or `on_loop`, unless that would block the loop or is no gain."""
+        retriever, call = self.retriever, partial(Call, self.dependency, then=then)
         if isinstance(retriever, VectorIndexRetriever):
             if has_only_async_client(index_of(retriever).vector_store):
-                return lambda: asyncio.run(asearch()), partial(self._embed_then_search, query)
-            return search, None
-        if _works_in_threads(retriever) or not has_async_search(retriever):
-            return search, None
-        return search, asearch
+                if on_loop:
+                    return call(partial(self._embed_then_search, query), awaits=True)
+                return call(lambda: asyncio.run(self._asearch(query)))
+        elif on_loop and has_async_search(retriever) and not _works_in_threads(retriever):
+            return call(partial(self._asearch, query), awaits=True)
+        return call(partial(self._search, query))
 
     def _search(self, query: QueryBundle) -> Hits:
         with self._stage(query) as searching:
@@ -97,16 +97,16 @@ class Branch:
         """The store must be called on this loop, where a local model must not run."""
         retriever = self.retriever
         if isinstance(retriever, VectorIndexRetriever) and query.embedding is None:
-            embed = embed_model_of(retriever).get_agg_embedding_from_queries
-            if query.embedding_strs:
+            model = embed_model_of(retriever)
+            if texts := query.embedding_strs:
                 with suppress(NotImplementedError):  # an async-only model embeds in the search
-                    query = replace(query, embedding=await in_thread(embed, query.embedding_strs))
+                    query = replace(query, embedding=await in_thread(model, embedded, model, texts))
         return await self._asearch(query)
 
     def _stage(self, query: QueryBundle) -> AbstractContextManager[Stage | None]:
         if isinstance(self.retriever, BM25Retriever | DenseRetriever):
             return nullcontext()  # they report for themselves
-        return stage("retrieve", self.service.name, query=query.query_str)
+        return stage("retrieve", self.dependency.name, query=query.query_str)
 
     def _checked(self, hits: Hits, searching: Stage | None) -> Hits:
         # An IndexNode can lead out of a filtered retriever into one that is not.
@@ -123,8 +123,31 @@ def branches_of(
     parts = checked_list("retrievers", retrievers, BaseRetriever, "[dense, bm25]")
     if not parts:
         raise ConfigurationError("retrievers is empty; at least one is needed")
-    services = services_named(map(_name, parts), timeout)
-    return list(map(Branch, parts, checked_weights(weights, len(parts)), services))
+    dependencies = [
+        Dependency(name, _backing(part), timeout)
+        for name, part in zip(numbered(map(_name, parts)), parts, strict=True)
+    ]
+    return list(map(Branch, parts, checked_weights(weights, len(parts)), dependencies))
+
+
+def numbered(names: Iterable[str]) -> Iterator[str]:
+    """The names, with repeats numbered so that traces and errors tell them apart."""
+    seen: Counter[str] = Counter()
+    for name in names:
+        seen[name] += 1
+        yield name if seen[name] == 1 else f"{name} #{seen[name]}"
+
+
+def _backing(retriever: BaseRetriever) -> tuple[object, ...]:
+    """What it waits on, so that retrievers that are built for each request share one bound."""
+    if type(retriever) is BM25Retriever:
+        return (retriever._store,)
+    if type(retriever) is DenseRetriever:
+        return retriever.backing
+    if type(retriever) is VectorIndexRetriever:
+        store = store_of(retriever)
+        return store.store if isinstance(store, GuardedStore) else store, embed_model_of(retriever)
+    return (retriever,)
 
 
 def _name(retriever: BaseRetriever) -> str:

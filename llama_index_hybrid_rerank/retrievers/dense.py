@@ -1,9 +1,11 @@
 """Vector search over a live index, with filters that hold on any store."""
 
 import copy
+from functools import partial
 from typing import Self
 
 from llama_index.core import VectorStoreIndex
+from llama_index.core.embeddings import BaseEmbedding
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, QueryBundle
 from llama_index.core.vector_stores.types import MetadataFilters, VectorStoreQuery
@@ -16,7 +18,7 @@ from llama_index_hybrid_rerank.compat.indexes import (
 from llama_index_hybrid_rerank.filters.meaning import combine_filters, normalize_filters
 from llama_index_hybrid_rerank.index.view import IndexView
 from llama_index_hybrid_rerank.stores.text import check_query
-from llama_index_hybrid_rerank.support.concurrency import in_thread
+from llama_index_hybrid_rerank.support.calls import Dependency, call, in_thread
 from llama_index_hybrid_rerank.tracing.stage import stage
 
 
@@ -35,6 +37,11 @@ class DenseRetriever(BaseRetriever):
         self.filters = normalize_filters(filters)
         super().__init__(callback_manager_of(index), object_map_of(index))
 
+    @property
+    def backing(self) -> tuple[object, ...]:
+        """What a search waits on."""
+        return self._view.index.vector_store, embed_model_of(self._view.index)
+
     def with_filters(self, filters: MetadataFilters | None) -> Self:
         """A view that also applies `filters`."""
         view = copy.copy(self)
@@ -48,7 +55,7 @@ class DenseRetriever(BaseRetriever):
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         # In a thread, since many stores' and models' async methods block, or need a second client.
-        return await in_thread(self._retrieve, query_bundle)
+        return await in_thread(self._view, self._retrieve, query_bundle)
 
     def _search(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         embedding = query_bundle.embedding
@@ -56,7 +63,7 @@ class DenseRetriever(BaseRetriever):
             texts = [text for text in query_bundle.embedding_strs if text.strip()]
             if not texts:
                 return []
-            embedding = embed_model_of(self._view.index).get_agg_embedding_from_queries(texts)
+            embedding = embedded(embed_model_of(self._view.index), texts)
         hits = self._view.search(
             VectorStoreQuery(
                 query_embedding=embedding,
@@ -66,3 +73,9 @@ class DenseRetriever(BaseRetriever):
             )
         )
         return self._view.backend.best_highest(hits)
+
+
+def embedded(model: BaseEmbedding, texts: list[str]) -> list[float]:
+    """A model has a bound of its own, since many indexes may share it."""
+    embedder = Dependency(f"the embedding model ({type(model).__name__})", (model,))
+    return call(embedder, partial(model.get_agg_embedding_from_queries, texts), here=True)

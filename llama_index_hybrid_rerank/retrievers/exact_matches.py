@@ -1,6 +1,6 @@
 """Find the nodes that hold a question's rare codes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeGuard
 
 import regex
@@ -49,6 +49,11 @@ def can_look_up(retriever: BaseRetriever) -> TypeGuard[BM25Retriever]:
     )
 
 
+def may_hold_codes(question: str) -> bool:
+    """Known without a store's analyzer, which may have to come from its server."""
+    return any(_code_words(question))
+
+
 def exact_matches(retrievers: Sequence[BM25Retriever], question: str) -> list[NodeWithScore]:
     """The nodes that hold the question's rare codes, pinned by how many of them each holds.
 
@@ -87,10 +92,18 @@ def _lookups(retriever: BM25Retriever, question: str) -> list[Search]:
 
 def _codes(analyzer: Analyzer, question: str) -> list[str]:
     """The terms of those identifiers that are codes, and not names."""
-    words = _WORD.findall(normalize(question))
-    codes = (word for word in words if _CODE.search(word) and not _NUMBERED_NAME.fullmatch(word))
-    marked = set(analyzer.identifiers(" ".join(codes)))
+    marked = set(analyzer.identifiers(" ".join(_code_words(question))))
     return [term for term in analyzer.identifiers(question) if term in marked]
+
+
+def _code_words(question: str) -> Iterator[str]:
+    words = (word for word in _WORD.findall(normalize(question)) if not _is_plain(word))
+    return (word for word in words if _CODE.search(word) and not _NUMBERED_NAME.fullmatch(word))
+
+
+def _is_plain(word: str) -> bool:
+    """Spares most words the pattern, each use of which lets another thread take the GIL."""
+    return word.isalpha() and word[1:].islower()
 
 
 def _leads_elsewhere(node: BaseNode, retriever: BaseRetriever) -> bool:

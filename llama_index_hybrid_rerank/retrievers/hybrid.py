@@ -29,15 +29,16 @@ from llama_index_hybrid_rerank.retrievers.dense import DenseRetriever
 from llama_index_hybrid_rerank.retrievers.exact_matches import (
     can_look_up,
     exact_matches,
+    may_hold_codes,
     planned_searches,
 )
-from llama_index_hybrid_rerank.retrievers.fan_out import Service, Task, arun_tasks, run_tasks
 from llama_index_hybrid_rerank.retrievers.request import Request
 from llama_index_hybrid_rerank.retrievers.rewriting import Rewriting
 from llama_index_hybrid_rerank.rewriting.base import Rewriter
 from llama_index_hybrid_rerank.rewriting.rewriters import MultiQuery
 from llama_index_hybrid_rerank.stores.base import LexicalStore
 from llama_index_hybrid_rerank.stores.text import check_query
+from llama_index_hybrid_rerank.support.calls import Call, Dependency, arun_all, run_all
 from llama_index_hybrid_rerank.support.checks import (
     checked_count,
     checked_positive,
@@ -117,7 +118,8 @@ class HybridFusionRetriever(QueryFusionRetriever):
         timeout = checked_timeout("timeout", timeout)
         self._branches = branches_of(retrievers, retriever_weights, timeout)
         self.exact_identifiers = exact_identifiers
-        self._lookup_service = Service("exact identifiers", timeout)
+        stores = (part._store for part in self._lexical_retrievers())
+        self._lookups = Dependency("exact identifiers", (*stores, exact_matches), timeout)
         if exact_identifiers and not self._lexical_retrievers():
             raise ConfigurationError("exact_identifiers needs a BM25Retriever among the retrievers")
 
@@ -198,19 +200,23 @@ class HybridFusionRetriever(QueryFusionRetriever):
 
     def search(self, query_bundle: QueryBundle) -> Request:
         """Every list for a question, not yet fused. Tuning fuses them in many ways."""
-        request = Request(query_bundle, self._branches, degrade=self.on_error == "degrade")
+        request = self._request(query_bundle, on_loop=False)
         with self._one_request(query_bundle):
-            run_tasks(list(self._tasks(request)))
+            run_all(list(self._calls(request)))
         return request
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         return self._fused(self.search(query_bundle))
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        request = Request(query_bundle, self._branches, degrade=self.on_error == "degrade")
+        request = self._request(query_bundle, on_loop=True)
         with self._one_request(query_bundle):
-            await arun_tasks(list(self._tasks(request)))
+            await arun_all(list(self._calls(request)))
         return self._fused(request)
+
+    def _request(self, question: QueryBundle, *, on_loop: bool) -> Request:
+        degrade = self.on_error == "degrade"
+        return Request(question, self._branches, degrade=degrade, on_loop=on_loop)
 
     def _one_request(self, question: QueryBundle) -> AbstractContextManager[None]:
         if not self.exact_identifiers:
@@ -219,12 +225,12 @@ class HybridFusionRetriever(QueryFusionRetriever):
             partial(planned_searches, self._lexical_retrievers(), question.query_str)
         )
 
-    def _tasks(self, request: Request) -> Iterator[Task[Any]]:
+    def _calls(self, request: Request) -> Iterator[Call]:
         check_query(request.question.query_str)
-        yield from self._rewriting.tasks(request)
+        yield from self._rewriting.calls(request)
         yield from request.searches(request.question)
-        if self.exact_identifiers:
-            yield request.lookup(self.exact_matches, self._lookup_service)
+        if self.exact_identifiers and may_hold_codes(request.question.query_str):
+            yield request.lookup(self.exact_matches, self._lookups)
 
     def _fused(self, request: Request) -> list[NodeWithScore]:
         if self._verbose and (rewrites := request.rewrites()):

@@ -1,21 +1,23 @@
 """The searches that one question needs, and what came of them."""
 
+import asyncio
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, takewhile
-from typing import Any
 
 from llama_index.core.llms import LLM
 from llama_index.core.schema import QueryBundle
 
-from llama_index_hybrid_rerank.compat.blocking import llm_blocks, on_own_loop
+from llama_index_hybrid_rerank.compat.blocking import llm_blocks
 from llama_index_hybrid_rerank.errors import HybridRerankError
 from llama_index_hybrid_rerank.ranking import Traits
 from llama_index_hybrid_rerank.results import pin_count
 from llama_index_hybrid_rerank.retrievers.branch import Branch, Hits
-from llama_index_hybrid_rerank.retrievers.fan_out import Service, Task
 from llama_index_hybrid_rerank.rewriting.base import Rewriter
+from llama_index_hybrid_rerank.support.calls import Call, Calls, Dependency
+from llama_index_hybrid_rerank.tracing.events import StageKind
+from llama_index_hybrid_rerank.tracing.scopes import count_overload
 
 
 class SkippedError(HybridRerankError):
@@ -33,58 +35,41 @@ class HitList:
 
 
 class Request:
-    """Hands out a question's tasks, and gathers their results and failures."""
+    """Hands out a question's calls, and gathers their results and failures."""
 
-    def __init__(self, question: QueryBundle, branches: Sequence[Branch], *, degrade: bool) -> None:
+    def __init__(
+        self, question: QueryBundle, branches: Sequence[Branch], *, degrade: bool, on_loop: bool
+    ) -> None:
         self.question = question
         self.failures: list[SkippedError] = []
         self._branches = [branch for branch in branches if branch.weight > 0]
-        self._degrade = degrade
-        self._rewrites: dict[Service, list[QueryBundle]] = {}
+        self._degrade, self._on_loop = degrade, on_loop
+        self._rewrites: dict[Dependency, list[QueryBundle]] = {}
         self._results: dict[tuple[Branch, Hashable], Hits | Exception | None] = {}
         self._matches: Hits = []
 
-    def searches(self, query: QueryBundle) -> Iterator[Task[Any]]:
-        """A task for each retriever that has not yet been given the same query."""
+    def searches(self, query: QueryBundle) -> Iterator[Call]:
+        """A call for each retriever that has not yet been given the same query."""
         for branch in self._branches:
             key = (branch, branch.signature(query))
             if key not in self._results:
                 self._results[key] = None
-                yield Task(
-                    branch.service,
-                    *branch.calls(query),
-                    on_result=partial(self._results.__setitem__, key),
-                    on_error=partial(self._search_failed, key),
-                )
+                yield branch.call(query, partial(self._searched, key), on_loop=self._on_loop)
 
-    def rewriting(self, rewriter: Rewriter, service: Service, default_llm: LLM | None) -> Task[Any]:
-        """The task that asks the LLM, and leads to the searches for its rewrites."""
-        llm, text = rewriter.resolved_llm(default_llm), self.question.query_str
-        self._rewrites[service] = []
-
-        def search_rewrites(queries: list[QueryBundle]) -> list[Task[Any]]:
-            self._rewrites[service] = queries
-            return [task for query in queries for task in self.searches(query)]
-
+    def rewriting(self, rewriter: Rewriter, dependency: Dependency, llm: LLM) -> Call:
+        """The call that asks the LLM, and leads to the searches for its rewrites."""
+        self._rewrites[dependency] = []
+        text, call = self.question.query_str, partial(Call, dependency, then=self._rewritten)
+        if not self._on_loop:
+            return call(partial(rewriter.rewrite, text, default_llm=llm))
         arewrite = partial(rewriter.arewrite, text, default_llm=llm)
-        return Task(
-            service,
-            partial(rewriter.rewrite, text, default_llm=llm),
-            partial(on_own_loop, arewrite) if llm_blocks(llm) else arewrite,
-            on_result=search_rewrites,
-            on_error=partial(self._failed, service),
-            urgent=True,
-        )
+        if llm_blocks(llm):
+            return call(lambda: asyncio.run(arewrite()))
+        return call(arewrite, awaits=True)
 
-    def lookup(self, exact_matches: Callable[[str], Hits], service: Service) -> Task[Any]:
-        """The task that finds the nodes that hold the question's rare identifiers."""
-        return Task(
-            service,
-            partial(exact_matches, self.question.query_str),
-            None,
-            on_result=self._matches.extend,
-            on_error=partial(self._failed, service),
-        )
+    def lookup(self, exact_matches: Callable[[str], Hits], dependency: Dependency) -> Call:
+        """The call that finds the nodes that hold the question's rare identifiers."""
+        return Call(dependency, partial(exact_matches, self.question.query_str), self._looked_up)
 
     def rewrites(self) -> list[QueryBundle]:
         return [query for queries in self._rewrites.values() for query in queries]
@@ -92,9 +77,9 @@ class Request:
     def rankings(self, original_weight: float) -> list[HitList]:
         """The lists that came back, in a fixed order. If none did, the first error is raised."""
         queries = [("", self.question, original_weight)]
-        for service, rewrites in self._rewrites.items():
+        for rewriter, rewrites in self._rewrites.items():
             for number, query in enumerate(rewrites, 1):
-                label = service.name if len(rewrites) == 1 else f"{service.name} {number}"
+                label = rewriter.name if len(rewrites) == 1 else f"{rewriter.name} {number}"
                 queries.append((f" ({label})", query, 1.0))
         lists, errors = [], []
         for suffix, query, weight in queries:
@@ -103,7 +88,7 @@ class Request:
                 if isinstance(outcome, Exception):
                     errors.append(outcome)
                 elif outcome is not None:
-                    name = branch.service.name + suffix
+                    name = branch.dependency.name + suffix
                     lists.append(HitList(name, outcome, weight, branch))
         if errors and not lists:
             raise errors[0]
@@ -125,11 +110,24 @@ class Request:
         leaders = [takewhile(pin_count, hits) for hits in outcomes if isinstance(hits, list)]
         return list(chain(self._matches, *leaders))
 
-    def _search_failed(self, key: tuple[Branch, Hashable], error: Exception) -> None:
-        self._results[key] = error
-        self._failed(key[0].service, error)
+    def _searched(self, key: tuple[Branch, Hashable], call: Call) -> None:
+        self._results[key] = self._failure("retrieve", call) or call.result()
 
-    def _failed(self, service: Service, error: Exception) -> None:
-        if not self._degrade:
+    def _rewritten(self, call: Call) -> Calls:
+        queries = [] if self._failure("rewrite", call) else call.result()
+        self._rewrites[call.dependency] = queries
+        return chain.from_iterable(map(self.searches, queries))
+
+    def _looked_up(self, call: Call) -> None:
+        self._matches = [] if self._failure("retrieve", call) else call.result()
+
+    def _failure(self, kind: StageKind, call: Call) -> Exception | None:
+        """The call's error, if the request goes on without it."""
+        if (error := call.exception()) is None:
+            return None
+        name = call.dependency.name
+        count_overload(kind, name, error)
+        if not (self._degrade and isinstance(error, Exception)):
             raise error
-        self.failures.append(SkippedError(f"{service.name} ({type(error).__name__}: {error})"))
+        self.failures.append(SkippedError(f"{name} ({type(error).__name__}: {error})"))
+        return error

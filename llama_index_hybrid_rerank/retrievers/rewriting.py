@@ -1,17 +1,18 @@
 """The rewriters of a fusion retriever, from its `expansions` and its `num_queries`."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from contextlib import suppress
 
 from llama_index.core.llms.utils import LLMType
 from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.prompts.mixin import PromptMixinType
 
 from llama_index_hybrid_rerank.errors import ConfigurationError
-from llama_index_hybrid_rerank.retrievers.fan_out import Task, services_named
+from llama_index_hybrid_rerank.retrievers.branch import numbered
 from llama_index_hybrid_rerank.retrievers.request import Request
 from llama_index_hybrid_rerank.rewriting.base import Rewriter, as_llm
 from llama_index_hybrid_rerank.rewriting.rewriters import MultiQuery
+from llama_index_hybrid_rerank.support.calls import Call, Dependency
 from llama_index_hybrid_rerank.support.checks import checked_count, checked_list
 
 
@@ -52,8 +53,8 @@ class Rewriting:
                 "num_queries and query_gen_prompt contradict the MultiQuery in expansions: "
                 "give them to that MultiQuery instead"
             )
-        services = services_named([rewriter.name for rewriter in rewriters], timeout)
-        self._rewriters = list(zip(rewriters, services, strict=True))
+        names = numbered(rewriter.name for rewriter in rewriters)
+        self._rewriters = dict(zip(names, rewriters, strict=True))
         self._llm = as_llm(llm) if rewriters else llm
         self._timeout = timeout
 
@@ -66,9 +67,15 @@ class Rewriting:
             timeout=self._timeout,
         )
 
-    def tasks(self, request: Request) -> Iterator[Task[Any]]:
-        for rewriter, service in self._rewriters:
-            yield request.rewriting(rewriter, service, as_llm(self._llm))
+    def calls(self, request: Request) -> Iterator[Call]:
+        for name, rewriter in self._rewriters.items():
+            llm = rewriter.resolved_llm(as_llm(self._llm))
+            owners: tuple[object, ...] = llm, type(rewriter)
+            # A cached rewrite neither waits for a hung LLM, nor shows that it is back.
+            with suppress(Exception):  # a bad prompt is reported by the call
+                if not rewriter._needs_llm(request.question.query_str, llm):
+                    owners = (rewriter,)
+            yield request.rewriting(rewriter, Dependency(name, owners, self._timeout), llm)
 
     def prompt_modules(self) -> PromptMixinType:
-        return {s.name: rewriter for rewriter, s in self._rewriters if rewriter in self._expansions}
+        return {name: one for name, one in self._rewriters.items() if one in self._expansions}

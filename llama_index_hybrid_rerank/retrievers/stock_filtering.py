@@ -22,7 +22,8 @@ from llama_index_hybrid_rerank.errors import FilterError
 from llama_index_hybrid_rerank.filters.meaning import combine_filters
 from llama_index_hybrid_rerank.index.hybrid_store import HybridVectorStore
 from llama_index_hybrid_rerank.index.view import IndexView
-from llama_index_hybrid_rerank.support.concurrency import in_thread
+from llama_index_hybrid_rerank.support.calls import in_thread
+from llama_index_hybrid_rerank.support.deadlines import check_deadline
 
 
 def narrowed(retriever: BaseRetriever, filters: MetadataFilters) -> BaseRetriever:
@@ -68,6 +69,7 @@ class GuardedStore:
         return getattr(object.__getattribute__(self, "store"), name)
 
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
+        check_deadline()  # embedding may have used it up
         query = self._filtered(query)
         if isinstance(self.store, HybridVectorStore):
             return self.store.query(query, **kwargs)
@@ -85,7 +87,7 @@ class GuardedStore:
         )
 
     async def aquery(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
-        return await in_thread(partial(self.query, query, **kwargs))
+        return await in_thread(self.store, partial(self.query, query, **kwargs))
 
     def _filtered(self, query: VectorStoreQuery) -> VectorStoreQuery:
         return replace(query, filters=combine_filters(query.filters, self.filters))

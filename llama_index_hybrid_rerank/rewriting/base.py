@@ -81,6 +81,12 @@ class Rewriter(PromptMixin):
         """The model that a call would use."""
         return self._llm or default_llm or Settings.llm
 
+    def _needs_llm(self, question: str, llm: LLM) -> bool:
+        if not question.strip() or len(question) > MAX_QUESTION_CHARS:
+            return False
+        prompt = self.prompt.format(llm=llm, **self._variables(question))
+        return self._cache.get(_cache_key(llm, prompt)) is None
+
     @abstractmethod
     def _parse(self, reply: str, question: str, prompt: str) -> list[str]:
         """The usable texts in the reply to a prompt."""
@@ -117,9 +123,7 @@ class _Call:
         self.prompt = rewriter.prompt
         self.variables = rewriter._variables(question)
         self._prompt_text = self.prompt.format(llm=self.llm, **self.variables)
-        # An entry keeps its LLM alive, so no other can come to have the same id.
-        digest = hashlib.blake2b(self._prompt_text.encode(errors="surrogatepass")).digest()
-        self._key = (id(self.llm), digest)
+        self._key = _cache_key(self.llm, self._prompt_text)
         cached = rewriter._cache.get(self._key)
         self._texts: Sequence[str] = cached[1] if cached else ()
         self.needs_reply = cached is None and bool(question.strip())
@@ -135,6 +139,11 @@ class _Call:
     def queries(self) -> list[QueryBundle]:
         self._stage.details["rewrites"] = list(self._texts)
         return [self._rewriter._query(text, self._question) for text in self._texts]
+
+
+def _cache_key(llm: LLM, prompt: str) -> tuple[int, bytes]:
+    """An entry keeps its LLM alive, so no other can come to have the same id."""
+    return id(llm), hashlib.blake2b(prompt.encode(errors="surrogatepass")).digest()
 
 
 def as_llm(llm: LLMType | None) -> LLM | None:

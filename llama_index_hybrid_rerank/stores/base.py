@@ -13,8 +13,8 @@ from llama_index_hybrid_rerank.errors import InputError
 from llama_index_hybrid_rerank.filters.own_fields import same_value
 from llama_index_hybrid_rerank.stores.settings import StoreSettings
 from llama_index_hybrid_rerank.stores.text import check_node, check_query, searchable_text
+from llama_index_hybrid_rerank.support.calls import in_thread
 from llama_index_hybrid_rerank.support.checks import checked_count
-from llama_index_hybrid_rerank.support.concurrency import in_thread
 
 Store = TypeVar("Store", bound="LexicalStore")
 
@@ -120,24 +120,24 @@ class LexicalStore(ABC):
     async def asearch(
         self, query: str, *, top_k: int, filters: MetadataFilters | None = None
     ) -> list[NodeWithScore]:
-        return await in_thread(partial(self.search, query, top_k=top_k, filters=filters))
+        return await in_thread(self, partial(self.search, query, top_k=top_k, filters=filters))
 
     async def async_add(self, nodes: Sequence[BaseNode]) -> list[str]:
-        return await in_thread(self.add, nodes)
+        return await in_thread(self, self.add, nodes)
 
     async def adelete(self, ref_doc_id: str) -> None:
-        await in_thread(self.delete, ref_doc_id)
+        await in_thread(self, self.delete, ref_doc_id)
 
     async def adelete_nodes(
         self, node_ids: Sequence[str] | None = None, filters: MetadataFilters | None = None
     ) -> None:
-        await in_thread(self.delete_nodes, node_ids, filters)
+        await in_thread(self, self.delete_nodes, node_ids, filters)
 
     async def aclear(self) -> None:
-        await in_thread(self.clear)
+        await in_thread(self, self.clear)
 
     async def acount(self) -> int:
-        return await in_thread(self.count)
+        return await in_thread(self, self.count)
 
     def __enter__(self) -> Self:
         return self

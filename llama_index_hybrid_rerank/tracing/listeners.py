@@ -1,7 +1,6 @@
 """Who is listening, and the span handler that is installed for as long as anybody is."""
 
 import inspect
-import threading
 from contextvars import ContextVar
 from typing import Any
 
@@ -9,11 +8,12 @@ from llama_index.core.instrumentation.span_handlers import NullSpanHandler
 from llama_index.core.schema import QueryBundle
 
 from llama_index_hybrid_rerank.compat.instrumentation import set_span_handler, span_kind
+from llama_index_hybrid_rerank.support.forks import CopyableLock
 from llama_index_hybrid_rerank.tracing.scopes import Listener, Scope, current
 
 _in_context: ContextVar[tuple[Listener, ...]] = ContextVar("hybrid_rerank_traces", default=())
 _everywhere: tuple[Listener, ...] = ()
-_lock = threading.RLock()
+_lock = CopyableLock()
 _handler_users = 0
 
 

@@ -26,6 +26,8 @@ class QueryTrace:
         error: The failure that ended it, if any.
         cited_positions: The final ranks, from 1, of the passages that the answer cites.
         texts: Passage text by node id. Empty unless the trace was asked for it.
+        shed: The "kind:name" of each call that could not end within its timeout.
+        refused: The same of each that was not made, because its dependency was full or hung.
     """
 
     query: str
@@ -36,6 +38,8 @@ class QueryTrace:
     error: str | None = None
     cited_positions: tuple[int, ...] = ()
     texts: Mapping[str, str] = field(default_factory=dict, repr=False)
+    shed: tuple[str, ...] = ()
+    refused: tuple[str, ...] = ()
 
     @property
     def rankings(self) -> list[StageEvent]:

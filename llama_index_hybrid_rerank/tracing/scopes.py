@@ -15,6 +15,7 @@ from typing import Protocol
 
 from llama_index.core.schema import NodeWithScore
 
+from llama_index_hybrid_rerank.errors import RefusedError, StageTimeoutError
 from llama_index_hybrid_rerank.tracing.citations import when_answered
 from llama_index_hybrid_rerank.tracing.events import StageEvent, StageKind, describe
 from llama_index_hybrid_rerank.tracing.record import QueryTrace, searched_rewrite
@@ -77,6 +78,8 @@ class Scope:
         self.query_stage: StageEvent | None = None  # what the engine says of the whole query
         self.passages: Sequence[NodeWithScore] = ()
         self.texts: dict[str, str] = {}
+        self.shed: list[str] = []
+        self.refused: list[str] = []
         self.embedded: str | None = None  # what a retriever's span was given to embed instead
         current.set(self)
 
@@ -156,6 +159,8 @@ class Scope:
             # What ends after its parent, like a retriever that timed out, is never read.
             self.parent.stages += self.stages
             self.parent.texts |= self.texts
+            self.parent.shed += self.shed
+            self.parent.refused += self.refused
             self.parent.query_stage = self.query_stage or self.parent.query_stage
             if any(stage.is_ranking for stage in self.stages):
                 self.parent.passages = self.passages
@@ -170,6 +175,7 @@ class Scope:
         if published and self._continues(published):
             earlier = published.record
             stages, seconds = [*earlier.stages, *stages], earlier.seconds + seconds
+            self.shed[:0], self.refused[:0] = earlier.shed, earlier.refused
             published.record = self._record(stages, seconds, error, {**earlier.texts, **self.texts})
         else:
             record = self._record(stages, seconds, error, self.texts)
@@ -200,7 +206,15 @@ class Scope:
             self.query, tuple(stages), seconds, False, degraded, error, cited, texts
         )
         empty = bool(record.rankings) and not (record.final_ids or error or degraded)
-        return replace(record, not_found=bool(told.get("not_found", empty)))
+        not_found = bool(told.get("not_found", empty))
+        shed, refused = tuple(self.shed), tuple(self.refused)
+        return replace(record, not_found=not_found, shed=shed, refused=refused)
+
+
+def count_overload(kind: StageKind, name: str, error: BaseException) -> None:
+    """Note a call that was refused or shed. It may never have run, so it has no stage to say so."""
+    if isinstance(error, StageTimeoutError) and (scope := current.get()):
+        (scope.refused if isinstance(error, RefusedError) else scope.shed).append(f"{kind}:{name}")
 
 
 def _cite(published: _Published, ranks: list[int]) -> None:

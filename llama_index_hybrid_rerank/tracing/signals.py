@@ -3,15 +3,15 @@
 import inspect
 import logging
 import math
-import threading
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Self
 
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.support.checks import checked_count, checked_positive
+from llama_index_hybrid_rerank.support.forks import CopyableLock
 from llama_index_hybrid_rerank.tracing import listeners
 from llama_index_hybrid_rerank.tracing.lag import longest_lag
 from llama_index_hybrid_rerank.tracing.record import QueryTrace
@@ -38,6 +38,9 @@ class Snapshot:
 
     `bm25_lag_seconds` is the age of the oldest write that BM25 may lack, among the engines that
     have a `refresh_interval`; None without any.
+
+    `shed` and `refused` count calls by "kind:name": those that could not end within their timeout,
+    and those that were not made because their dependency was full or hung.
     """
 
     queries: int
@@ -47,6 +50,8 @@ class Snapshot:
     mean_cited_position: float | None
     latency: dict[str, Latency]
     bm25_lag_seconds: float | None = None
+    shed: dict[str, int] = field(default_factory=dict)
+    refused: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,8 @@ class _Sample:
     counts_towards: tuple[str, ...]
     cited_positions: tuple[int, ...]
     seconds: tuple[tuple[str, float], ...]
+    shed: tuple[str, ...]
+    refused: tuple[str, ...]
 
 
 class Signals:
@@ -106,7 +113,7 @@ class Signals:
         self._counts: Counter[str] = Counter()
         self._alerting: set[str] = set()
         self._watching = False
-        self._lock = threading.Lock()
+        self._lock = CopyableLock()
 
     def start(self) -> Self:
         """Begin to watch. A `with` block does the same, and stops at its end."""
@@ -144,6 +151,8 @@ class Signals:
             mean_cited_position=fmean(cited) if cited else None,
             latency={stage: _latency(taken) for stage, taken in seconds.items()},
             bm25_lag_seconds=longest_lag(),
+            shed=dict(Counter(stage for sample in samples for stage in sample.shed)),
+            refused=dict(Counter(stage for sample in samples for stage in sample.refused)),
             **rates,
         )
 
@@ -183,6 +192,8 @@ def _sample(query: QueryTrace) -> _Sample:
         tuple(rate for rate, did in zip(RATES, happened, strict=True) if did),
         query.cited_positions,
         (("query", query.seconds), *stages),
+        query.shed,
+        query.refused,
     )
 
 

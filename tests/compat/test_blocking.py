@@ -1,11 +1,19 @@
+import asyncio
 import threading
 
 import pytest
 from llama_index.core import PromptTemplate
 from llama_index.core.bridge.pydantic import Field
 from llama_index.core.llms import ChatMessage, ChatResponse, CompletionResponse, LLMMetadata
+from llama_index.core.postprocessor.types import BaseNodePostprocessor
+from llama_index.core.schema import QueryBundle
 
-from llama_index_hybrid_rerank.compat.blocking import has_async_search, llm_blocks, on_own_loop
+from llama_index_hybrid_rerank.compat.blocking import (
+    apostprocess,
+    has_async_postprocessing,
+    has_async_search,
+    llm_blocks,
+)
 from tests.helpers import ScriptedLLM, hits, ids
 from tests.retrievers.hybrid.parts import Fixed
 
@@ -54,7 +62,7 @@ async def test_apredict_awaits_achat_for_a_chat_model_and_acomplete_for_any_othe
 
 async def test_apredict_can_run_on_a_loop_of_its_own_in_another_thread():
     llm = Blocking()
-    assert await on_own_loop(lambda: llm.apredict(PROMPT)) != thread_name()
+    assert await asyncio.to_thread(asyncio.run, llm.apredict(PROMPT)) != thread_name()
     assert llm.prompts == ["q"]
 
 
@@ -76,3 +84,20 @@ async def test_a_retriever_declares_an_async_search_by_overriding_one_hook():
 
     assert ids(await Inherited("a").aretrieve("q")) == ["awaited"]
     assert has_async_search(Inherited("a"))
+
+
+class NamesItsThread(BaseNodePostprocessor):
+    def _postprocess_nodes(self, nodes, query_bundle=None):
+        return hits(thread_name())
+
+
+async def test_a_postprocessors_async_method_takes_the_default_executor_unless_it_has_its_own():
+    class Awaited(NamesItsThread):
+        async def _apostprocess_nodes(self, nodes, query_bundle=None):
+            return hits("awaited")
+
+    blocking, question = NamesItsThread(), QueryBundle("q")
+    assert ids(await blocking.apostprocess_nodes([], question))[0].startswith("asyncio_")
+    assert not has_async_postprocessing(blocking)
+    assert ids(await apostprocess(blocking, [], question)) == ["hybrid-rerank"]
+    assert ids(await apostprocess(Awaited(), [], question)) == ["awaited"]

@@ -21,7 +21,7 @@ from llama_index.core import StorageContext, VectorStoreIndex
 from llama_index.core.vector_stores import SimpleVectorStore
 
 from llama_index_hybrid_rerank import HybridVectorStore
-from llama_index_hybrid_rerank.support.concurrency import wait_for
+from llama_index_hybrid_rerank.support.io_loop import on_io_loop
 from tests.helpers import HashEmbedding
 from tests.servers import server_url
 from tests.stores.places import fresh_name
@@ -224,14 +224,14 @@ class Qdrant(Place):
 
     def _call(self, method, *arguments):
         result = getattr(self.client, method)(self.name, *arguments)
-        return result if self.has_sync_client else wait_for(result)
+        return result if self.has_sync_client else on_io_loop(result).result()
 
 
 class AsyncQdrant(Qdrant):
     has_sync_client = False
 
     def add(self, nodes):
-        wait_for(self.open().async_add(embedded(nodes)))
+        on_io_loop(self.open().async_add(embedded(nodes))).result()
 
 
 class Pgvector(Place):

@@ -11,6 +11,7 @@ from llama_index_hybrid_rerank.inference import bert, export
 from llama_index_hybrid_rerank.inference.loading import load_backend
 from llama_index_hybrid_rerank.inference.source import locate_model
 from llama_index_hybrid_rerank.inference.torch_backend import TorchBackend, load_original
+from llama_index_hybrid_rerank.support.deadlines import Deadline
 from tests.inference.tiny_models import original_logits, save_tiny_model
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -118,8 +119,8 @@ def test_threads_get_what_one_gets_and_a_deadline_stops_the_work(tiny_bert, name
     lengths = [32, 64, 100, 128] * 4
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(ask, lengths)) == list(map(ask, lengths))
-    with pytest.raises(StageTimeoutError):
-        logits(backend, deadline=0)
+    with Deadline("reranker", 1e-9), pytest.raises(StageTimeoutError):
+        logits(backend)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

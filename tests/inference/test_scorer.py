@@ -9,7 +9,7 @@ from llama_index_hybrid_rerank.inference.scorer import MAX_CHARACTERS, CrossEnco
 class Lengths:
     """Scores a passage by its length, and notes what it was asked to read."""
 
-    max_length = 64
+    max_length, questions_at_once = 64, 2
 
     def __init__(self):
         self.read = []

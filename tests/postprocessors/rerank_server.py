@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -39,7 +40,7 @@ class Reply:
     body: object = ""
     headers: dict = field(default_factory=dict)
     delay: float = 0.0
-    raw: bytes | None = None  # sent instead of an HTTP reply
+    raw: bytes | Iterable[bytes] | None = None  # sent instead of an HTTP reply
 
 
 @dataclass
@@ -54,7 +55,7 @@ class Request:
 
 class RerankServer(ThreadingHTTPServer):
     daemon_threads = True
-    request_queue_size = 64
+    request_queue_size = 512
 
     def __init__(self, provider: str) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -141,8 +142,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send(self, reply: Reply) -> None:
         if reply.raw is not None:
-            self.wfile.write(reply.raw)
             self.close_connection = True
+            for piece in [reply.raw] if isinstance(reply.raw, bytes) else reply.raw:
+                self.wfile.write(piece)
             return
         content = (reply.body if isinstance(reply.body, str) else json.dumps(reply.body)).encode()
         self.send_response(reply.status)

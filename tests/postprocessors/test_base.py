@@ -1,7 +1,5 @@
 import asyncio
 import json
-import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,7 +13,6 @@ from llama_index_hybrid_rerank.errors import (
     RerankError,
     StageTimeoutError,
 )
-from llama_index_hybrid_rerank.postprocessors.run import await_each, call_each
 from llama_index_hybrid_rerank.results import PinnedNode, pin_count
 from tests.helpers import hits, ids, node
 from tests.postprocessors.reranking import TableRerank
@@ -165,34 +162,6 @@ def test_llamaindex_events_and_callbacks(rerank):
 def test_bad_options_are_named(option):
     with pytest.raises(ConfigurationError, match=next(iter(option))):
         TableRerank(table={}, **option)
-
-
-def test_side_by_side_calls_keep_their_order_and_their_limit():
-    together, threads = threading.Barrier(3), set()
-
-    def double(number):
-        threads.add(threading.get_ident())
-        together.wait(10)
-        return number * 2
-
-    assert call_each(double, range(9), 3) == list(range(0, 18, 2))
-    assert len(threads) == 3
-
-
-async def test_nothing_new_starts_after_a_failure():
-    started = []
-
-    def fail_first(number):
-        started.append(number)
-        time.sleep(0.02 * bool(number))
-        return 1 / number
-
-    with pytest.raises(ZeroDivisionError):
-        call_each(fail_first, range(100), 2)
-    with pytest.raises(ZeroDivisionError):
-        await await_each(lambda n: asyncio.to_thread(fail_first, n), range(100), 2)
-    await asyncio.sleep(0.1)
-    assert len(started) < 40
 
 
 @pytest.mark.parametrize("kind", [TableRerank, DiversityFilter, ParentExpander])

@@ -105,7 +105,7 @@ def test_connections_are_reused_and_survive_new_loops_and_copies(server):
     for _ in range(2):
         reranker.postprocess_nodes(hits("a"), query_str="q")
         asyncio.run(twice())
-    assert (len(server.requests), len({request.port for request in server.requests})) == (6, 3)
+    assert (len(server.requests), len({request.port for request in server.requests})) == (6, 1)
     assert ids(copy.deepcopy(reranker).postprocess_nodes(hits("a"), query_str="q")) == ["a"]
 
 

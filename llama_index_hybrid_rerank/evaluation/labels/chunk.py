@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
 from urllib.parse import unquote
 
 from llama_index.core.schema import BaseNode, MetadataMode
@@ -13,6 +12,7 @@ from llama_index.core.schema import BaseNode, MetadataMode
 from llama_index_hybrid_rerank.chunking.nodes import header_paths
 from llama_index_hybrid_rerank.chunking.outline import find_sections, with_plain_newlines
 from llama_index_hybrid_rerank.evaluation.text import words
+from llama_index_hybrid_rerank.support.forks import cached_property
 
 _ID_KEYS = ("doc_id", "document_id")
 _PATH_KEYS = ("file_path", "source", "url", "file_name", "filename")

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
 
 from llama_index.core.schema import BaseNode, MetadataMode
@@ -21,6 +20,7 @@ from llama_index_hybrid_rerank.evaluation.labels.corpus import Corpus
 from llama_index_hybrid_rerank.evaluation.labels.matcher import Matcher, MatchLevel
 from llama_index_hybrid_rerank.evaluation.questions import Label, Question
 from llama_index_hybrid_rerank.evaluation.text import shorten
+from llama_index_hybrid_rerank.support.forks import cached_property
 
 MAX_SCANNED_NODES = 200_000
 FEW_QUESTIONS = 30

@@ -13,7 +13,7 @@ from llama_index_hybrid_rerank.compat.faiss import id_maps
 from llama_index_hybrid_rerank.errors import StoreError
 from llama_index_hybrid_rerank.index.backends.base import VectorBackend
 from llama_index_hybrid_rerank.index.backends.fields import latest
-from llama_index_hybrid_rerank.support.concurrency import CopyableLock
+from llama_index_hybrid_rerank.support.forks import CopyableLock
 
 _SIMILARITIES = (0, 23)  # faiss.METRIC_INNER_PRODUCT and faiss.METRIC_Jaccard
 

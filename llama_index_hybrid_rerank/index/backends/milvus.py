@@ -7,7 +7,6 @@ its expressions, cannot list its rows, and drops the collection to clear it.
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,6 +31,7 @@ from llama_index_hybrid_rerank.index.backends.milvus_filters import (
     literal,
 )
 from llama_index_hybrid_rerank.index.backends.rows import Row, RowBackend
+from llama_index_hybrid_rerank.support.forks import cached_property
 
 _PAGE_SIZE = 8_192  # a request returns 16,384 rows at most
 _CURRENT = "Strong"  # the store's default, "Session", waits only for this client's own writes

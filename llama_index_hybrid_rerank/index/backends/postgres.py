@@ -23,7 +23,7 @@ from llama_index_hybrid_rerank.compat.postgres import (
 )
 from llama_index_hybrid_rerank.index.backends.base import PAGE_SIZE, Listed, lives_on_a_server
 from llama_index_hybrid_rerank.index.backends.rows import Row, RowBackend
-from llama_index_hybrid_rerank.support.concurrency import in_each_child
+from llama_index_hybrid_rerank.support.forks import in_each_child
 
 _MAX_EF_SEARCH = 1000  # pgvector's limit
 _LISTING_PAGE_SIZE = 10_000

@@ -39,7 +39,7 @@ from llama_index_hybrid_rerank.index.backends.base import (
     looked_up,
 )
 from llama_index_hybrid_rerank.index.backends.simple_contents import Contents, Matrix, unit
-from llama_index_hybrid_rerank.support.concurrency import CopyableLock
+from llama_index_hybrid_rerank.support.forks import CopyableLock
 
 # A filter is tried on this many times the wanted rows, before it is run on whole columns.
 _FIRST_LOOK = 4

@@ -1,5 +1,6 @@
 """The reranker for hosted APIs and self-hosted servers."""
 
+import asyncio
 import os
 from collections.abc import Sequence
 from typing import Any, Self
@@ -12,7 +13,9 @@ from llama_index_hybrid_rerank.postprocessors.hosted import wire
 from llama_index_hybrid_rerank.postprocessors.hosted.providers import PROVIDERS, provider_name
 from llama_index_hybrid_rerank.postprocessors.hosted.transport import Connections, Post
 from llama_index_hybrid_rerank.postprocessors.redaction import find_secrets, secrets_hidden
-from llama_index_hybrid_rerank.postprocessors.run import await_each, call_each
+from llama_index_hybrid_rerank.support.calls import Dependency, await_each
+from llama_index_hybrid_rerank.support.deadlines import Deadline
+from llama_index_hybrid_rerank.support.io_loop import on_io_loop
 
 _CONCURRENT_REQUESTS = 4
 
@@ -29,7 +32,7 @@ class HostedRerank(BaseRerank):
         api_key: By default `COHERE_API_KEY`, `VOYAGE_API_KEY` or `JINA_API_KEY` from the
             environment. It is never shown or serialised.
         base_url: The server's address, with or without the path. Needed when self-hosted.
-        timeout: Seconds for the whole call, retries included.
+        timeout: Seconds for the whole exchange, retries and a slow reply included.
         max_retries: Further attempts after a 429, a 5xx or a lost connection.
         batch_size: Most passages in a request. By default the provider's limit.
         additional_kwargs: More fields for the request, such as `max_tokens_per_doc`.
@@ -85,30 +88,37 @@ class HostedRerank(BaseRerank):
         return key.get_secret_value() if isinstance(key, SecretStr) else key
 
     def score(self, query: str, nodes: Sequence[BaseNode]) -> list[float]:
-        with secrets_hidden(self):
+        with secrets_hidden(self), Deadline(self.class_name(), self.timeout):
             posts, sizes = self._posts(query, nodes)
-            replies = call_each(self._connections.send, posts, _CONCURRENT_REQUESTS)
-            return self._scores(replies, sizes)
+            exchange = on_io_loop(self._exchange(posts))
+            try:
+                return self._scores(exchange.result(), sizes)
+            finally:
+                exchange.cancel()
 
     async def ascore(self, query: str, nodes: Sequence[BaseNode]) -> list[float]:
-        with secrets_hidden(self):
+        with secrets_hidden(self), Deadline(self.class_name(), self.timeout):
             posts, sizes = self._posts(query, nodes)
-            replies = await await_each(self._connections.asend, posts, _CONCURRENT_REQUESTS)
-            return self._scores(replies, sizes)
+            return self._scores(await asyncio.wrap_future(on_io_loop(self._exchange(posts))), sizes)
+
+    async def _exchange(self, posts: list[Post]) -> list[bytes]:
+        """Async for every caller: only a cancelled task stops reading from a server that drips."""
+        server = Dependency(self.class_name(), (self._connections,), refuses=False)
+        return await await_each(server, self._connections.send, posts, _CONCURRENT_REQUESTS)
 
     def _posts(self, query: str, nodes: Sequence[BaseNode]) -> tuple[list[Post], list[int]]:
         """The requests to make, and how many passages each holds."""
         provider, key = PROVIDERS[self.provider], self._key
         url = wire.endpoint(provider, self.base_url, key)
-        headers = {"Content-Type": "application/json"}
+        headers = {"Content-Type": "application/json", "Accept-Encoding": "gzip"}
         if key:
             headers["Authorization"] = f"Bearer {key}"
-        run, secrets = self._current_run(query, nodes), find_secrets(self)
+        secrets = find_secrets(self)
 
         def post(texts: list[str]) -> Post:
             body = wire.request_body(provider, self.model, query, texts) | self.additional_kwargs
             advice = provider.permanent_errors
-            return Post(url, wire.encode(body), headers, secrets, advice, self.max_retries, run)
+            return Post(url, wire.encode(body), headers, secrets, advice, self.max_retries)
 
         texts = [node.get_content(MetadataMode.EMBED) for node in nodes]
         size = self.batch_size or provider.max_documents

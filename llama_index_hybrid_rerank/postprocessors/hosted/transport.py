@@ -1,4 +1,4 @@
-"""HTTP for the rerank APIs: pooled connections, and bounded retries."""
+"""HTTP for the rerank APIs: pooled connections, and bounds on retries, time and size."""
 
 from __future__ import annotations
 
@@ -7,28 +7,29 @@ import logging
 import os
 import random
 import ssl
-import time
 import weakref
-from collections.abc import AsyncGenerator, Collection, Iterator, Mapping
-from contextlib import contextmanager
+import zlib
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import cache
-from typing import Any
 
 import httpx
 
 from llama_index_hybrid_rerank.errors import RerankError
 from llama_index_hybrid_rerank.postprocessors.redaction import redact
-from llama_index_hybrid_rerank.postprocessors.run import Run
+from llama_index_hybrid_rerank.support.deadlines import check_deadline
+from llama_index_hybrid_rerank.support.io_loop import on_io_loop
 
 logger = logging.getLogger("llama_index_hybrid_rerank")
 
+MAX_REPLY_BYTES = 8_000_000  # unpacked, besides the passages, which some servers send back
 FIRST_BACKOFF_SECONDS = 0.5
 LONGEST_WAIT_SECONDS = 60.0
 _CONNECT_SECONDS = 10.0
 _QUOTED_CHARS = 300
+_ERROR_BYTES = 64_000
 
 
 @dataclass(repr=False)
@@ -41,28 +42,25 @@ class Post:
     secrets: Collection[str]
     permanent_errors: Mapping[str, str]
     max_retries: int
-    run: Run
     attempts: int = 0
     wait: float = 0.0
     reply: bytes | None = None
 
-    def arguments(self) -> dict[str, Any]:
-        left = self.run.seconds_left()
-        read_timeout = None if self.run.timeout is None else left
-        timeout = httpx.Timeout(read_timeout, connect=min(left, _CONNECT_SECONDS))
-        return {"content": self.content, "headers": self.headers, "timeout": timeout}
-
-    @contextmanager
-    def attempt(self) -> Iterator[None]:
+    async def attempt(self, client: httpx.AsyncClient) -> None:
         self.attempts += 1
+        request = client.stream("POST", self.url, content=self.content, headers=self.headers)
         try:
-            yield
-        except httpx.RequestError as error:
+            async with request as response:
+                await self._receive(response)
+        except (httpx.RequestError, zlib.error) as error:
             self._retry_or_raise(f"gave no reply ({type(error).__name__}: {error})", cause=error)
 
-    def receive(self, response: httpx.Response) -> None:
+    async def _receive(self, response: httpx.Response) -> None:
         if response.is_success:
-            self.reply = response.content
+            limit = MAX_REPLY_BYTES + 3 * len(self.content)  # JSON's escapes triple a text
+            self.reply, is_whole = await _read(response, limit)
+            if not is_whole:
+                raise self._failure(f"sent a reply of more than {limit:,} bytes, the limit")
             return
         status = response.status_code
         if 300 <= status < 400:
@@ -70,8 +68,10 @@ class Post:
                 f"redirected (HTTP {status}), which is never followed, as the key and the "
                 "passages would go along; set base_url to the final address"
             )
+        body, _ = await _read(response, _ERROR_BYTES)
+        text = body.decode(errors="replace").replace("\0", "")  # UTF-16 would hide a key from us
         # Masked before it is cut, or half a key could remain.
-        said = " ".join(redact(response.text, self.secrets)[:_QUOTED_CHARS].split())
+        said = " ".join(redact(text, self.secrets)[:_QUOTED_CHARS].split())
         problem = f"answered HTTP {status}: {said!r}"
         for sign, advice in self.permanent_errors.items():
             if sign in said:
@@ -85,7 +85,7 @@ class Post:
     def _retry_or_raise(
         self, problem: str, asked_wait: float | None = None, cause: Exception | None = None
     ) -> None:
-        left = self.run.seconds_left()
+        left = check_deadline()
         if self.attempts > self.max_retries:
             raise self._failure(
                 f"{problem}, on attempt {self.attempts} of {self.attempts}"
@@ -104,58 +104,49 @@ class Post:
 
 
 class Connections:
-    """Keep-alive connections: one pool for each process, and one for each event loop."""
+    """Keep-alive connections: one pool for each process, used only on its background loop."""
 
     def __init__(self) -> None:
-        self._clients: dict[int, httpx.Client] = {}
-        self._async_clients: dict[
-            asyncio.AbstractEventLoop, tuple[httpx.AsyncClient, AsyncGenerator[None, None]]
-        ] = {}
+        self._clients: dict[int, httpx.AsyncClient] = {}
 
     def __reduce__(self) -> tuple[type[Connections], tuple[()]]:
         return Connections, ()  # a copy opens its own
 
-    def send(self, post: Post) -> bytes:
-        while post.reply is None:
-            time.sleep(post.wait)
-            with post.attempt():
-                post.receive(self._client().post(post.url, **post.arguments()))
-        return post.reply
-
-    async def asend(self, post: Post) -> bytes:
-        client = await self._async_client()
+    async def send(self, post: Post) -> bytes:
         while post.reply is None:
             await asyncio.sleep(post.wait)
-            with post.attempt():
-                post.receive(await client.post(post.url, **post.arguments()))
+            check_deadline()
+            await post.attempt(self._client())
         return post.reply
 
-    def _client(self) -> httpx.Client:
+    def _client(self) -> httpx.AsyncClient:
         process = os.getpid()  # a forked child must not write to its parent's sockets
         if process not in self._clients:
-            client = httpx.Client(verify=_tls(), follow_redirects=False)
-            weakref.finalize(self, self._clients.setdefault(process, client).close)
+            client = self._clients[process] = httpx.AsyncClient(
+                verify=_tls(),
+                follow_redirects=False,
+                timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
+                limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),
+            )
+            weakref.finalize(self, _close, client, process).atexit = False
         return self._clients[process]
 
-    async def _async_client(self) -> httpx.AsyncClient:
-        loop = asyncio.get_running_loop()
-        if loop not in self._async_clients:
-            for other in list(self._async_clients):
-                if other.is_closed():
-                    self._async_clients.pop(other, None)
-            client = httpx.AsyncClient(verify=_tls(), follow_redirects=False)
-            closer = _close_with_loop(client)
-            self._async_clients[loop] = client, closer
-            await anext(closer)
-        return self._async_clients[loop][0]
+
+def _close(client: httpx.AsyncClient, process: int) -> None:
+    if process == os.getpid():
+        on_io_loop(client.aclose())
 
 
-async def _close_with_loop(client: httpx.AsyncClient) -> AsyncGenerator[None, None]:
-    """A loop finalises its suspended generators as it shuts down: the only hook it offers."""
-    try:
-        yield
-    finally:
-        await client.aclose()
+async def _read(response: httpx.Response, limit: int) -> tuple[bytes, bool]:
+    """The unpacked body up to `limit`, and whether that is all. httpx would unpack without one."""
+    is_packed = response.headers.get("Content-Encoding", "").lower() in ("gzip", "deflate")
+    unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)  # which takes either's header
+    body = bytearray()
+    async for chunk in response.aiter_raw():
+        body += unpacker.decompress(chunk, limit + 1 - len(body)) if is_packed else chunk
+        if max(len(body), response.num_bytes_downloaded) > limit:
+            return bytes(body[:limit]), False
+    return bytes(body), True
 
 
 @cache

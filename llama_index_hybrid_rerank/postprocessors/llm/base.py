@@ -3,7 +3,6 @@
 import copy
 import json
 import logging
-import threading
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
@@ -20,13 +19,14 @@ from llama_index.core.tools import FunctionTool, ToolMetadata
 from llama_index.core.types import PydanticProgramMode
 from pydantic import BaseModel, Field, PrivateAttr
 
-from llama_index_hybrid_rerank.compat.blocking import llm_blocks
+from llama_index_hybrid_rerank.compat.blocking import llm_blocks, overrides
 from llama_index_hybrid_rerank.errors import InputError
-from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
+from llama_index_hybrid_rerank.postprocessors.base import BaseRerank, Run
 from llama_index_hybrid_rerank.postprocessors.llm.prompts import count_tokens
 from llama_index_hybrid_rerank.postprocessors.redaction import secrets_hidden
-from llama_index_hybrid_rerank.postprocessors.run import Run, await_each, call_each
-from llama_index_hybrid_rerank.support.concurrency import in_thread
+from llama_index_hybrid_rerank.support.calls import Dependency, await_each, call_each
+from llama_index_hybrid_rerank.support.deadlines import Deadline
+from llama_index_hybrid_rerank.support.forks import CopyableLock
 
 logger = logging.getLogger("llama_index_hybrid_rerank")
 
@@ -39,7 +39,7 @@ _AS_GIVEN = PromptTemplate("{text}")
 _USABLE_CONTEXT = 0.85
 _REPLY_TOKENS = 256
 _LEAST_PASSAGE_TOKENS = 128
-_counting = threading.Lock()
+_counting = CopyableLock()
 
 
 @dataclass
@@ -47,6 +47,7 @@ class _Turns:
     """A dialogue being played: `prompts` is empty once `scores` is there."""
 
     dialogue: Dialogue
+    asked: Dependency
     prompts: list[str] = field(default_factory=list)
     scores: Sequence[float | None] = ()
 
@@ -98,25 +99,35 @@ class BaseLLMRerank(BaseRerank):
         """The prompts to ask about `run`'s passages, and what to make of the replies."""
 
     def score(self, query: str, nodes: Sequence[BaseNode]) -> Sequence[float | None]:
-        run = self._current_run(query, nodes)
-        with self._turns(run) as turns:
+        with self._turns(self._current_run(query, nodes)) as turns:
             while turns.prompts:
-                turns.advance(call_each(lambda p: self._ask(p, run), turns.prompts, self._workers))
+                at_once = min(self._workers, len(turns.prompts))
+                turns.advance(call_each(turns.asked, self._ask, turns.prompts, at_once))
         return turns.scores
 
     async def ascore(self, query: str, nodes: Sequence[BaseNode]) -> Sequence[float | None]:
         if llm_blocks(self.llm):
-            return await in_thread(self.score, query, nodes)
+            return await super().ascore(query, nodes)
         with self._turns(self._current_run(query, nodes)) as turns:
             while turns.prompts:
-                turns.advance(await await_each(self._aask, turns.prompts, self._workers))
+                turns.advance(
+                    await await_each(turns.asked, self._aask, turns.prompts, self._workers)
+                )
         return turns.scores
+
+    def _backing(self) -> tuple[object, ...]:
+        return self.llm, type(self)
+
+    def _awaits(self) -> bool:
+        return overrides(self, BaseLLMRerank, "ascore") or not llm_blocks(self.llm)
 
     @contextmanager
     def _turns(self, run: Run) -> Iterator[_Turns]:
         run.details["malformed_replies"] = 0
-        turns = _Turns(self._dialogue(run))
-        with secrets_hidden(self.llm):
+        turns = _Turns(
+            self._dialogue(run), Dependency(self.class_name(), (self.llm, call_each), refuses=False)
+        )
+        with secrets_hidden(self.llm), Deadline(self.class_name(), self.timeout):
             turns.advance([])
             yield turns
 
@@ -140,8 +151,7 @@ class BaseLLMRerank(BaseRerank):
             )
         return room
 
-    def _ask(self, prompt: str, run: Run) -> str:
-        run.seconds_left()
+    def _ask(self, prompt: str) -> str:
         if llm := _tool_caller(self.llm):
             return _tool_reply(llm, llm.chat_with_tools(**self._tool_call(prompt)))
         return self.llm.predict(_AS_GIVEN, text=prompt)

@@ -7,10 +7,10 @@ from typing import ClassVar
 from pydantic import BaseModel, Field
 
 from llama_index_hybrid_rerank.errors import RerankError
+from llama_index_hybrid_rerank.postprocessors.base import Run
 from llama_index_hybrid_rerank.postprocessors.llm import prompts
 from llama_index_hybrid_rerank.postprocessors.llm.base import BaseLLMRerank, Dialogue
 from llama_index_hybrid_rerank.postprocessors.llm.replies import read_ranking
-from llama_index_hybrid_rerank.postprocessors.run import Run
 
 _TOKENS_AROUND_PASSAGE = 14
 # Passages are cut so that at least this many fit in one prompt.

@@ -5,10 +5,10 @@ from typing import ClassVar
 
 from pydantic import BaseModel, Field
 
+from llama_index_hybrid_rerank.postprocessors.base import IncompleteScoresError, Run
 from llama_index_hybrid_rerank.postprocessors.llm import prompts
 from llama_index_hybrid_rerank.postprocessors.llm.base import BaseLLMRerank, Dialogue
 from llama_index_hybrid_rerank.postprocessors.llm.replies import read_grades
-from llama_index_hybrid_rerank.postprocessors.run import IncompleteScoresError, Run
 
 # A passage's delimiters, and its entry in the reply.
 _TOKENS_AROUND_PASSAGE = 24

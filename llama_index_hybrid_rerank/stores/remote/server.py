@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Final, Literal, Protocol, Self
 
 from llama_index.core.schema import BaseNode, MetadataMode
@@ -16,6 +15,7 @@ from llama_index_hybrid_rerank.stores.remote.facet_filters import Condition, Fac
 from llama_index_hybrid_rerank.stores.remote.facets import Facets, digest, document_token, facets_of
 from llama_index_hybrid_rerank.stores.settings import StoreSettings
 from llama_index_hybrid_rerank.support.files import check_format_version
+from llama_index_hybrid_rerank.support.forks import cached_property
 
 SETTINGS_KEY = "hybrid_rerank"
 # Covers these settings, the facets and every server's layout.

@@ -11,8 +11,7 @@ from llama_index.core.retrievers import BaseRetriever, QueryFusionRetriever
 
 from llama_index_hybrid_rerank import HybridFusionRetriever, HyDE, trace
 from llama_index_hybrid_rerank.errors import StageTimeoutError
-from llama_index_hybrid_rerank.retrievers.fan_out import MAX_OVERDUE_CALLS
-from llama_index_hybrid_rerank.support.concurrency import MAX_WORKERS
+from llama_index_hybrid_rerank.support import bulkhead
 from tests.helpers import HashEmbedding, ScriptedLLM, hits, ids, node
 from tests.retrievers.hybrid.parts import Fixed, failing
 
@@ -119,15 +118,15 @@ def test_context_reaches_the_retrievers_and_does_not_come_back(ask):
     assert (seen, tenant.get()) == (["a"] * 3, "a")
 
 
-def test_nested_fusions_outnumbering_the_pool_finish(ask):
-    full = threading.Barrier(MAX_WORKERS, timeout=PATIENCE).wait
+def test_hundreds_of_nested_fusions_finish(ask):
+    full = threading.Barrier(300, timeout=PATIENCE).wait
 
     class Outer(Fixed):
         def _retrieve(self, query_bundle):
             full()
             return HybridFusionRetriever([Fixed("a"), Fixed("b")], timeout=PATIENCE).retrieve("q")
 
-    parts = [Outer("") for _ in range(2 * MAX_WORKERS)]
+    parts = [Outer("") for _ in range(300)]
     assert ids(ask(HybridFusionRetriever(parts, timeout=2 * PATIENCE))) == ["a", "b"]
 
 
@@ -180,15 +179,16 @@ def test_async_searches_are_cancelled_with_their_request():
     assert asyncio.run(main(timeout=0.05))
 
 
-def test_a_hanging_retriever_cannot_take_the_whole_pool(ask):
+def test_a_hanging_retriever_takes_few_threads_and_is_asked_once_it_is_back(ask, monkeypatch):
+    monkeypatch.setattr(bulkhead, "PROBE_SECONDS", 3600)
     back = threading.Event()
     stuck = Fixed("a", back.wait)
     retriever = HybridFusionRetriever([stuck], timeout=0.01)
     try:
-        for _ in range(MAX_WORKERS + 1):
+        for _ in range(65):
             with pytest.raises(StageTimeoutError):
                 ask(retriever)
-        assert len(stuck.queries) <= MAX_OVERDUE_CALLS
+        assert len(stuck.queries) <= 16
     finally:
         back.set()
     for _ in range(PATIENCE * 100):

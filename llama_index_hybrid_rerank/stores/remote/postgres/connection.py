@@ -8,7 +8,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, exc, make_url
 
 from llama_index_hybrid_rerank.errors import ConfigurationError, MissingExtraError, StoreError
 from llama_index_hybrid_rerank.stores.remote.server import ServerUnavailableError
-from llama_index_hybrid_rerank.support.concurrency import in_each_child
+from llama_index_hybrid_rerank.support.forks import in_each_child
 
 T = TypeVar("T")
 

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from llama_index.core.schema import BaseNode, MetadataMode
@@ -13,6 +12,7 @@ from llama_index_hybrid_rerank.filters.own_fields import with_own_fields
 from llama_index_hybrid_rerank.stores.remote.facets import digest
 from llama_index_hybrid_rerank.stores.remote.qdrant.layout import PAYLOAD_KEY
 from llama_index_hybrid_rerank.stores.remote.server import ServerHit, entry_of
+from llama_index_hybrid_rerank.support.forks import cached_property
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ from llama_index_hybrid_rerank.stores.remote.qdrant.points import Point
 from llama_index_hybrid_rerank.stores.remote.qdrant.syntax import INDEXED, among, apart_from, every
 from llama_index_hybrid_rerank.stores.remote.server import NodeTest
 from llama_index_hybrid_rerank.stores.text import check_query
-from llama_index_hybrid_rerank.support.concurrency import in_thread
+from llama_index_hybrid_rerank.support.calls import in_thread
+from llama_index_hybrid_rerank.support.deadlines import check_deadline
 from llama_index_hybrid_rerank.tracing.stage import stage
 
 LIST_DEPTH = 100
@@ -111,9 +112,10 @@ class QdrantHybridRetriever(BaseRetriever):
                 embedding = self._embed_model.get_agg_embedding_from_queries(
                     query_bundle.embedding_strs
                 )
+            check_deadline()
             hits = [] if embedding is None else self._search(query, embedding, self._filters)
             current.after = hits
         return hits
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        return await in_thread(self._retrieve, query_bundle)
+        return await in_thread(self._search, self._retrieve, query_bundle)

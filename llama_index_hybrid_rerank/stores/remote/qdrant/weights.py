@@ -20,7 +20,7 @@ from llama_index_hybrid_rerank.stores.remote.qdrant.layout import (
 from llama_index_hybrid_rerank.stores.remote.qdrant.points import Point
 from llama_index_hybrid_rerank.stores.remote.qdrant.syntax import INDEXED, unchanged
 from llama_index_hybrid_rerank.stores.remote.server import Indexer, ServerEntry
-from llama_index_hybrid_rerank.support.concurrency import CopyableLock
+from llama_index_hybrid_rerank.support.forks import CopyableLock
 
 TOLERATED_DRIFT = 0.05
 EXACT_UP_TO_NODES = 100

@@ -86,7 +86,10 @@ class _CachedScorer:
         self._scope = reranker.model + (" fast" if reranker.precision == "fast" else "")
         self._windows = 1 if reranker.max_windows == 1 else None
 
-    def logits(self, query: str, texts: Sequence[str], *, timeout: float | None) -> list[float]:
+    def logits(
+        self, query: str, texts: Sequence[str], excerpt: Callable[[int], str] | None
+    ) -> list[float]:
+        texts = list(map(excerpt, range(len(texts)))) if excerpt else texts
         pairs = _tokenizer(self._model).encode_batch([(query, text) for text in texts])
         long = [text for text, pair in zip(texts, pairs, strict=True) if len(pair) > MAX_TOKENS]
         # A pair that fits has one score, whatever happens to longer ones.

@@ -1,11 +1,10 @@
 """Which language a text is in."""
 
-import os
-import threading
 from functools import cache
 from typing import Any
 
 from llama_index_hybrid_rerank.analysis.languages import LANGUAGES
+from llama_index_hybrid_rerank.support.forks import CopyableLock
 
 SAMPLE_LENGTH = 20_000
 
@@ -14,7 +13,7 @@ _MIN_PROBABILITY = 0.1  # among some 130 languages; a code or a lone word stays 
 # are named as that language, whose analysis suits them better than none.
 _RELATIVES = {"an", "ary", "arz", "bs", "ext", "gl", "hr", "ms", "nn", "pcm", "wuu", "yue"}
 
-_loading = threading.Lock()  # a server's first questions come together, and a load takes 100 MB
+_loading = CopyableLock()  # a server's first questions come together, and a load takes 100 MB
 
 
 def detect_language(text: str, *, default: str = "en") -> str:
@@ -39,12 +38,3 @@ def _identifier() -> Any:
     identifier = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
     identifier.set_languages(set(identifier.labels) - _RELATIVES)
     return identifier
-
-
-def _forget_parent_lock() -> None:
-    global _loading
-    _loading = threading.Lock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_parent_lock)

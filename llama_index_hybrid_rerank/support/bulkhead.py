@@ -17,6 +17,7 @@ MAX_THREADS = 256
 HUNG_CALLS = 8
 PROBE_SECONDS = 1.0
 PATIENCE_SECONDS = 10.0  # of a call without a timeout, towards calls that others gave up
+_MOST = 0.8  # of a call's time, since that of earlier calls may have been a little shorter
 
 _bulkheads: dict[tuple[int, ...], "Bulkhead"] = {}
 
@@ -25,7 +26,7 @@ class Bulkhead:
     """Admits calls, each known by its deadline, and gives them threads in turn."""
 
     def __init__(self, threads: int, owners: list[weakref.ref[object]]) -> None:
-        self._owners = owners
+        self._owners = owners  # a reference that is dropped never calls back
         self._lock = threading.RLock()
         self._free_threads = threads
         self._calls: set[Deadline] = set()
@@ -97,8 +98,8 @@ class Bulkhead:
 
 
 def _patience(call: Deadline) -> float:
-    """Most of the call's time: that of earlier calls may have been a little shorter."""
-    return PATIENCE_SECONDS if call.at == math.inf else 0.8 * (call.at - call.started)
+    """How long others must have waited in vain for this call not to try."""
+    return PATIENCE_SECONDS if call.at == math.inf else _MOST * (call.at - call.started)
 
 
 def bulkhead_of(owners: tuple[object, ...], threads: int) -> Bulkhead:

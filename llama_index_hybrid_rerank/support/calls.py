@@ -21,7 +21,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 Calls = Iterable["Call"]
 
-_STOPPING_SECONDS = 0.25
+_STOPPING_SECONDS = 0.25  # how long healthy work may go between two checks of its deadline
+_STALL = 0.1  # the share of its timeout by which a call is given up late on a blocked loop
 
 _inside: contextvars.ContextVar[tuple[Bulkhead, ...]] = contextvars.ContextVar("calls", default=())
 
@@ -85,7 +86,7 @@ class Call(Future[Any]):
             self._bulkhead.abandon(self.deadline)
             if self._task:
                 # If we come late, the loop was blocked, and the dependency had no chance.
-                stalled = monotonic() - self.deadline.at > 0.1 * self.deadline.timeout
+                stalled = monotonic() - self.deadline.at > _STALL * self.deadline.timeout
                 self._bulkhead.release(self.deadline, answered=None if stalled else False)
                 self._task.cancel()
             with suppress(InvalidStateError):  # it has just ended

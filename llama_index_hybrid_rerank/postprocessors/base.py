@@ -195,6 +195,7 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
                         raise
                     reranking.degrade(error)
                     order, scores = self._salvage(given, read, error)
+                    error.__traceback__ = None  # or its frames keep the hits until a collection
                 finally:
                     _running.reset(running)
                 reranking.after = given.hits_in(order)

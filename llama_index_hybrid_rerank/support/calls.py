@@ -118,8 +118,8 @@ class Call(Future[Any]):
 
 def run_all(calls: Calls) -> None:
     """Run the calls side by side, and those that follow from them, to the end."""
-    woken: SimpleQueue[object] = SimpleQueue()
-    with closing(_waits(calls, woken.put)) as waits:
+    woken: SimpleQueue[None] = SimpleQueue()  # holding the calls, it would make a cycle with them
+    with closing(_waits(calls, lambda _: woken.put(None))) as waits:
         for seconds in waits:
             with suppress(Empty):
                 woken.get(timeout=seconds)

@@ -1,7 +1,9 @@
 """A sick dependency harms only its own queries, and work that nobody waits for is dropped."""
 
 import asyncio
+import gc
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
@@ -268,6 +270,27 @@ def test_a_rerankers_copy_that_calls_something_else_has_its_own_bound(gate, ask)
     backup = engine_with(reranker=primary.model_copy(update={"gate": Gate()}))
     assert "hangs" in failures(ask_many(ask, [engine] * 16)[-1])
     assert not failures(ask(backup))
+
+
+@pytest.mark.parametrize("is_shed", [False, True])
+def test_a_query_frees_its_hits_without_the_garbage_collector(ask, is_shed):
+    read = []
+
+    class Remembering(GatedRerank):
+        def score(self, query, nodes):
+            read.extend(map(weakref.ref, nodes))
+            if is_shed:
+                raise StageTimeoutError("overloaded")
+            return super().score(query, nodes)
+
+    engine = engine_with(reranker=Remembering(gate=Gate()), on_error="degrade")
+    gc.disable()
+    try:
+        assert bool(failures(ask(engine))) == is_shed
+        assert read
+        eventually(lambda: not any(reference() for reference in read))
+    finally:
+        gc.enable()
 
 
 def test_compare_and_tune_take_an_engine_with_a_deadline():

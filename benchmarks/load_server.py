@@ -7,7 +7,6 @@ in PostgreSQL. /second is another default engine, with an index of its own.
 
 import argparse
 import asyncio
-import gc
 import logging
 import socket
 import threading
@@ -29,7 +28,7 @@ from llama_index.core.vector_stores import MetadataFilters
 
 from benchmarks.collection import Collection, described_collection
 from benchmarks.models import cached_embedding
-from examples.service.app import create_app
+from examples.service.app import calm_the_collector, create_app
 from llama_index_hybrid_rerank import (
     CrossEncoderRerank,
     HybridConfig,
@@ -171,7 +170,7 @@ def main() -> None:
             )
             unlimited = {"max_searches": 1000} if name == "patient" else {}
             app.mount(f"/{name}", create_app(engine_for, {KEY: "a"}, signals, **unlimited))
-        gc.freeze()  # as the service does
+        calm_the_collector()
         config = uvicorn.Config(
             app, log_level="warning", timeout_keep_alive=3600, timeout_graceful_shutdown=1
         )

@@ -32,7 +32,7 @@ def create_app(
     signals: Signals,
     max_searches: int = 64,
 ) -> FastAPI:
-    app, searches = FastAPI(), set()
+    app, searches, turnstile = FastAPI(), set(), asyncio.Semaphore(3)
     busy = {"status_code": 503, "detail": "Try again", "headers": {"Retry-After": "1"}}
 
     async def permission(
@@ -44,6 +44,11 @@ def create_app(
                 return MetadataFilters(filters=[MetadataFilter(key="tenant", value=tenant)])
         raise HTTPException(401, "Unknown key")
 
+    async def answer(question: str, filters: MetadataFilters) -> AsyncStreamingResponse:
+        async with turnstile:  # few start at a time, so that in a burst we see who has left
+            await asyncio.sleep(0)
+        return await engine_for(filters).aquery(question)
+
     @app.post("/query")
     async def query(
         request: Request,
@@ -52,7 +57,7 @@ def create_app(
     ) -> StreamingResponse:
         if len(searches) >= max_searches:  # more than this process can answer even unreranked
             raise HTTPException(**busy)
-        searches.add(answering := asyncio.create_task(engine_for(filters).aquery(question)))
+        searches.add(answering := asyncio.create_task(answer(question, filters)))
         # The body has been read, so the next message says that the client has left.
         leaving = asyncio.create_task(request.receive())
         try:
@@ -82,6 +87,12 @@ async def lines(response: AsyncStreamingResponse) -> AsyncIterator[str]:
     async for text in response.async_response_gen():
         yield json.dumps({"text": text}) + "\n"
     yield json.dumps({"done": True}) + "\n"
+
+
+def calm_the_collector() -> None:
+    """Every query waits while it walks the index, the models or the hits of others in flight."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def from_environment() -> FastAPI:
@@ -114,7 +125,7 @@ def from_environment() -> FastAPI:
         deadline=2,
         on_error="degrade",
     )
-    gc.freeze()  # a full collection would otherwise stop every query to walk the index and torch
+    calm_the_collector()
     return create_app(engine.with_filters, tenants_by_key, Signals().start())
 
 

@@ -1,11 +1,13 @@
 """Drive the reference service over loopback, with arrivals at a fixed rate, beside stock classes.
 
     python -m benchmarks.load FOLDER [--postgres URL] [--steps STEP...] [--local-embedding]
+    python -m benchmarks.load FOLDER --workers N
     python -m benchmarks.load FOLDER --before PATH
 
 `benchmarks.load_server` describes the engines. The lexical server hangs behind a relay that stops
 passing bytes. Ours and the stock classes get a process each, one after the other. With `--before`,
-idle queries take turns with those of the earlier copy of the package that PATH holds.
+idle queries take turns with those of the earlier copy of the package that PATH holds. With
+`--workers`, overload is measured on that many processes, each with one thread for its model.
 """
 
 import argparse
@@ -18,7 +20,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
@@ -64,6 +66,7 @@ class Relay:
 
 class Service:
     share = 1.0  # of the rates under which dependencies hang
+    clients = 4  # enough to keep it busy
 
     def __init__(self, port: int, pid: int, questions: Sequence[str], relay: Relay | None) -> None:
         self._port, self.questions, self.relay = port, cycle(questions), relay
@@ -126,6 +129,20 @@ class Service:
             await asyncio.sleep(0.5)
 
 
+class Balanced(Service):
+    """Several workers, which take the requests in turn, as behind a proxy."""
+
+    def __init__(self, workers: Sequence[Service]) -> None:
+        self._workers, self._turns, self.questions = workers, cycle(workers), workers[0].questions
+        self.clients = sum(worker.clients for worker in workers)
+
+    async def post(self, path: str, body: object = None) -> bytes:
+        return await next(self._turns).post(path, body)
+
+    async def settle(self) -> None:
+        await asyncio.gather(*(worker.settle() for worker in self._workers))
+
+
 def count(outcomes: Sequence[Outcome], *kinds: str) -> int:
     return sum(one.kind in kinds for one in outcomes)
 
@@ -135,7 +152,7 @@ def p95(outcomes: Sequence[Outcome]) -> float:
 
 
 async def capacity(service: Service) -> float:
-    """Queries reranked a second with no deadline, for four clients who each await their answer."""
+    """Queries reranked a second with no deadline, for clients who each await their answer."""
     start = monotonic()
 
     async def client() -> int:
@@ -144,7 +161,8 @@ async def capacity(service: Service) -> float:
             done += (await service.ask("patient", patience=60)).kind == "whole"
         return done
 
-    return sum(await asyncio.gather(*(client() for _ in range(4)))) / (monotonic() - start)
+    done = await asyncio.gather(*(client() for _ in range(service.clients)))
+    return sum(done) / (monotonic() - start)
 
 
 async def overload(service: Service) -> None:
@@ -280,6 +298,13 @@ async def idle_queries(arguments: argparse.Namespace) -> None:
             print(f"{engine}: {new * 1e3:.1f} ms, before {old * 1e3:.1f} ms: {new / old:.2f}x")
 
 
+async def several_workers(arguments: argparse.Namespace) -> None:
+    os.environ["OMP_NUM_THREADS"] = "1"
+    async with AsyncExitStack() as stack:
+        starts = (serving(arguments, ("main", "patient")) for _ in range(arguments.workers))
+        await overload(Balanced([await stack.enter_async_context(start) for start in starts]))
+
+
 LOADED = ("main", "patient", "remote", "second")
 STEPS = {step.__name__: step for step in (overload, hangs, cancelling, soak)}
 
@@ -294,9 +319,10 @@ async def main() -> None:
     )
     parser.add_argument("--local-embedding", action="store_true", help="embed on the same cores")
     parser.add_argument("--before", type=Path, help="a folder with an earlier copy of the package")
+    parser.add_argument("--workers", type=int, help="how many processes share the overload")
     arguments = parser.parse_args()
-    if arguments.before:
-        await idle_queries(arguments)
+    if arguments.before or arguments.workers:
+        await (idle_queries if arguments.before else several_workers)(arguments)
         return
     for classes in arguments.classes:
         print(classes)

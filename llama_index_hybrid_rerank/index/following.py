@@ -97,6 +97,11 @@ class FollowingStore(ScoringAttributes, LexicalStore):
             return self._store._request.for_new_store().analyzer.language
         return self.analyzer.language
 
+    @property
+    def backing(self) -> tuple[object, ...]:
+        """What a search waits on: the lexical store, and the one that checks its hits."""
+        return self._store, self.view.index.vector_store
+
     def node_terms(self, node: BaseNode) -> list[str]:
         return self._store.node_terms(node)
 

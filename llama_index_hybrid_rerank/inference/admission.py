@@ -70,6 +70,8 @@ class Admission:
                 _shed_if_late(job, self._wait_behind(ahead) + job.seconds, _HEADROOM)
             else:  # An idle model tests a doubtful estimate, or a wrong one would stay.
                 is_fresh = monotonic() - self._since < _FRESH_SECONDS
+                if not is_fresh:  # whatever held up the loop, it was not the model
+                    job.deadline.lag = 0.0
                 is_sure = is_fresh and job.seconds < _HEADROOM * job.deadline.timeout
                 _shed_if_late(job, job.seconds if is_sure else 0.0, 1.0)
             self._admitted.add(job)
@@ -113,7 +115,9 @@ class Admission:
 def _shed_if_late(job: _Job, seconds: float, headroom: float) -> None:
     needed = seconds + _LAGS_TO_COME * job.deadline.lag
     if needed > headroom * (left := check_deadline()):
+        is_the_loops = seconds <= headroom * left
+        cause = f", as the event loop runs {job.deadline.lag:.2g} s late" if is_the_loops else ""
         raise StageTimeoutError(
             f"The cross-encoder is overloaded: it would need about {needed:.2g} s for this "
-            f"question, which has {left:.2g} s left"
+            f"question, which has {left:.2g} s left{cause}"
         )

@@ -20,6 +20,7 @@ from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.filters.meaning import compile_filters, filter_fields
 from llama_index_hybrid_rerank.fusion import checked_weights
 from llama_index_hybrid_rerank.fusion.adaptive import JUDGED_HITS, lexical_trust
+from llama_index_hybrid_rerank.index.following import FollowingStore
 from llama_index_hybrid_rerank.results import text_of
 from llama_index_hybrid_rerank.retrievers.bm25 import BM25Retriever
 from llama_index_hybrid_rerank.retrievers.dense import DenseRetriever, embedded
@@ -141,7 +142,8 @@ def numbered(names: Iterable[str]) -> Iterator[str]:
 def _backing(retriever: BaseRetriever) -> tuple[object, ...]:
     """What it waits on, so that retrievers that are built for each request share one bound."""
     if type(retriever) is BM25Retriever:
-        return (retriever._store,)
+        lexical = retriever._store  # each engine has a `FollowingStore` of its own
+        return lexical.backing if isinstance(lexical, FollowingStore) else (lexical,)
     if type(retriever) is DenseRetriever:
         return retriever.backing
     if type(retriever) is VectorIndexRetriever:

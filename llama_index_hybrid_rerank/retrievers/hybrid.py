@@ -118,7 +118,8 @@ class HybridFusionRetriever(QueryFusionRetriever):
         timeout = checked_timeout("timeout", timeout)
         self._branches = branches_of(retrievers, retriever_weights, timeout)
         self.exact_identifiers = exact_identifiers
-        stores = (part._store for part in self._lexical_retrievers())
+        lexical = (branch for branch in self._branches if can_look_up(branch.retriever))
+        stores = (owner for branch in lexical for owner in branch.dependency.owners)
         self._lookups = Dependency("exact identifiers", (*stores, exact_matches), timeout)
         if exact_identifiers and not self._lexical_retrievers():
             raise ConfigurationError("exact_identifiers needs a BM25Retriever among the retrievers")

@@ -92,6 +92,8 @@ class Request:
                     lists.append(HitList(name, outcome, weight, branch))
         if errors and not lists:
             raise errors[0]
+        for error in errors:
+            error.__traceback__ = None  # or its frames keep the hits until a collection
         return lists
 
     def traits(self, lists: Sequence[HitList]) -> list[Traits]:

@@ -114,6 +114,8 @@ class Call(Future[Any]):
         with suppress(InvalidStateError):  # it was given up
             report()
             self.deadline.lift()
+        if self._task:  # even so: a task that it shielded may serve other callers, or write
+            self.deadline.lift()
 
 
 def run_all(calls: Calls) -> None:
@@ -162,7 +164,7 @@ def _waits(calls: Calls, wake: Callable[[object], None]) -> Generator[float, Non
                     one.give_up()
                 if one.done():
                     pending.remove(one)
-                    if waiter := current.get():
+                    if (waiter := current.get()) and waiter.at < math.inf:
                         waiter.lag = max(monotonic() - one.ended_at, 0)
                     start(one.then(one) or ())
     finally:

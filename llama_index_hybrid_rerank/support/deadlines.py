@@ -44,7 +44,7 @@ class Deadline:
 
     def lift(self) -> None:
         """The work has ended, but may have left tasks running with its context."""
-        self.at, self._outer = math.inf, None
+        self.at, self._cancelled_at, self._outer = math.inf, math.inf, None
 
 
 def check_deadline() -> float:

@@ -1,11 +1,13 @@
 """The reference service, under uvicorn on loopback. Only the LLM is scripted."""
 
+import asyncio
 import json
 import os
 import socket
 import subprocess
 import sys
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -121,6 +123,24 @@ def test_the_query_of_a_client_that_leaves_is_cancelled(gate):
         gate.release()
         assert lines(post(c))[-1] == {"done": True}
     assert len(reranking.calls) == 1
+
+
+async def test_a_burst_starts_a_few_queries_in_each_turn_of_the_loop():
+    engine = engine_with(llm=ScriptedLLM(replies=["Sim."]), streaming=True)
+    turn, starts = 0, Counter()
+
+    def engine_for(filters):
+        starts[turn] += 1
+        return engine.with_filters(filters)
+
+    transport = httpx.ASGITransport(create_app(engine_for, KEYS, Signals()))
+    async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as client:
+        replies = asyncio.gather(*(post(client) for _ in range(30)))
+        while not replies.done():
+            turn += 1
+            await asyncio.sleep(0)
+    assert {reply.status_code for reply in replies.result()} == {200}
+    assert max(starts.values()) <= 3
 
 
 class ChatCompletions(BaseHTTPRequestHandler):

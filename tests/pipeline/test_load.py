@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
@@ -10,18 +11,21 @@ from dataclasses import asdict
 import pytest
 
 from llama_index_hybrid_rerank import (
+    BM25Store,
     HybridFusionRetriever,
     HyDE,
     LLMListRerank,
     RerankAdapter,
     Signals,
+    hybrid_query_engine,
 )
 from llama_index_hybrid_rerank.errors import ConfigurationError, RefusedError, StageTimeoutError
 from llama_index_hybrid_rerank.evaluation import GoldenSet, compare, tune
 from llama_index_hybrid_rerank.index.backends.simple import SimpleBackend
+from llama_index_hybrid_rerank.inference import admission
 from llama_index_hybrid_rerank.support import bulkhead
 from llama_index_hybrid_rerank.support.deadlines import check_deadline
-from tests.helpers import ScriptedLLM, hits, where
+from tests.helpers import ScriptedLLM, hits, node, where
 from tests.index.engines import eventually
 from tests.pipeline.sickness import (
     QUESTION,
@@ -125,6 +129,64 @@ def test_indexes_that_share_a_hung_embedder_share_its_bound(gate, ask, monkeypat
     gate.hang()
     assert "the embedding model (GatedEmbedding) hangs" in failures(ask_many(ask, engines)[-1])
     assert len(gate.held) <= 2 * bulkhead.HUNG_CALLS
+
+
+def test_engines_built_for_each_request_share_their_lexical_stores_bound(gate, monkeypatch):
+    monkeypatch.setattr(bulkhead, "PROBE_SECONDS", 3600)
+    options = {"store": GatedStore(gate), "timeout": TIMEOUT, "on_error": "degrade"}
+    index = index_with()
+    engines = [hybrid_query_engine(index, reranker=None, **options) for _ in range(40)]
+    gate.hang()
+    assert "bm25 hangs" in failures(ask_many(query, engines)[-1])
+    assert len(gate.held) <= 2 * bulkhead.HUNG_CALLS
+
+
+@pytest.mark.parametrize("timeout", [None, 0.05])
+async def test_a_task_that_a_given_up_search_shielded_still_writes(timeout):
+    store, tasks, given_up = BM25Store(), [], asyncio.Event()
+
+    async def write():
+        await given_up.wait()
+        await store.async_add([node("n", "multa")])
+
+    class Shielding(Fixed):
+        async def _aretrieve(self, query_bundle):
+            tasks.extend([asyncio.current_task(), asyncio.create_task(write())])
+            return await asyncio.shield(tasks[1])
+
+    fusion = HybridFusionRetriever([Shielding([])], timeout=timeout)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(fusion.aretrieve("multa"), 0.5)
+    await asyncio.wait(tasks[:1])
+    given_up.set()
+    await tasks[1]
+    assert store.count() == 1
+
+
+@pytest.mark.parametrize(
+    ("deadline", "was_busy", "is_shed"), [(None, True, False), (3, False, False), (3, True, True)]
+)
+async def test_only_a_busy_model_under_a_deadline_gives_way_to_a_late_loop(
+    deadline, was_busy, is_shed, gate, monkeypatch
+):
+    monkeypatch.setattr(admission, "_FRESH_SECONDS", 3600 if was_busy else 0)
+    model = admission.Admission(1)
+
+    class Admitted(GatedRerank):
+        def score(self, query, nodes):
+            with model.turn(1, "whole"):
+                return super().score(query, nodes)
+
+    reranker = Admitted(gate=Gate(), timeout=3, on_error="degrade")
+    engine = engine_with(GatedEmbedding(gate=gate), reranker=reranker, deadline=deadline)
+    reranker.score(QUESTION, [])
+    engine.retrieve(QUESTION)
+    gate.hang()
+    answering = asyncio.create_task(engine.aquery(QUESTION))
+    await asyncio.to_thread(eventually, lambda: gate.held)
+    gate.release()
+    time.sleep(1)
+    assert ("the event loop runs" in failures(await answering)) == is_shed
 
 
 def test_stock_retrievers_built_for_each_request_share_one_bound(gate, monkeypatch):
@@ -272,21 +334,25 @@ def test_a_rerankers_copy_that_calls_something_else_has_its_own_bound(gate, ask)
     assert not failures(ask(backup))
 
 
-@pytest.mark.parametrize("is_shed", [False, True])
-def test_a_query_frees_its_hits_without_the_garbage_collector(ask, is_shed):
+@pytest.mark.parametrize("failing", [None, "reranker", "embedder"])
+def test_a_query_frees_its_hits_without_the_garbage_collector(ask, failing):
     read = []
+
+    def work(part):
+        if part == failing:
+            raise StageTimeoutError("overloaded")
 
     class Remembering(GatedRerank):
         def score(self, query, nodes):
             read.extend(map(weakref.ref, nodes))
-            if is_shed:
-                raise StageTimeoutError("overloaded")
             return super().score(query, nodes)
 
-    engine = engine_with(reranker=Remembering(gate=Gate()), on_error="degrade")
+    reranker = Remembering(gate=lambda: work("reranker"))
+    embedder = GatedEmbedding(gate=lambda: work("embedder"))
+    engine = engine_with(embedder, reranker=reranker, on_error="degrade")
     gc.disable()
     try:
-        assert bool(failures(ask(engine))) == is_shed
+        assert bool(failures(ask(engine))) == bool(failing)
         assert read
         eventually(lambda: not any(reference() for reference in read))
     finally:

@@ -69,10 +69,10 @@ class Admission:
             if ahead := [other for other in self._admitted if other.deadline.left() > 0]:
                 _shed_if_late(job, self._wait_behind(ahead) + job.seconds, _HEADROOM)
             else:  # An idle model tests a doubtful estimate, or a wrong one would stay.
-                is_fresh = monotonic() - self._since < _FRESH_SECONDS
-                if not is_fresh:  # whatever held up the loop, it was not the model
+                idle = monotonic() - self._since
+                if idle - job.deadline.lag >= _FRESH_SECONDS:  # it did not hold up the loop
                     job.deadline.lag = 0.0
-                is_sure = is_fresh and job.seconds < _HEADROOM * job.deadline.timeout
+                is_sure = idle < _FRESH_SECONDS and job.seconds < _HEADROOM * job.deadline.timeout
                 _shed_if_late(job, job.seconds if is_sure else 0.0, 1.0)
             self._admitted.add(job)
         try:

@@ -164,7 +164,7 @@ async def test_a_task_that_a_given_up_search_shielded_still_writes(timeout):
 
 
 @pytest.mark.parametrize(
-    ("deadline", "was_busy", "is_shed"), [(None, True, False), (3, False, False), (3, True, True)]
+    ("deadline", "was_busy", "is_shed"), [(None, True, False), (5, False, False), (5, True, True)]
 )
 async def test_only_a_busy_model_under_a_deadline_gives_way_to_a_late_loop(
     deadline, was_busy, is_shed, gate, monkeypatch
@@ -177,7 +177,7 @@ async def test_only_a_busy_model_under_a_deadline_gives_way_to_a_late_loop(
             with model.turn(1, "whole"):
                 return super().score(query, nodes)
 
-    reranker = Admitted(gate=Gate(), timeout=3, on_error="degrade")
+    reranker = Admitted(gate=Gate(), timeout=5, on_error="degrade")
     engine = engine_with(GatedEmbedding(gate=gate), reranker=reranker, deadline=deadline)
     reranker.score(QUESTION, [])
     engine.retrieve(QUESTION)
@@ -186,7 +186,8 @@ async def test_only_a_busy_model_under_a_deadline_gives_way_to_a_late_loop(
     await asyncio.to_thread(eventually, lambda: gate.held)
     gate.release()
     time.sleep(1)
-    assert ("the event loop runs" in failures(await answering)) == is_shed
+    failure = failures(await answering)
+    assert "the event loop runs" in failure if is_shed else not failure
 
 
 def test_stock_retrievers_built_for_each_request_share_one_bound(gate, monkeypatch):

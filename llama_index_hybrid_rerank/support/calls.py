@@ -114,7 +114,7 @@ class Call(Future[Any]):
         with suppress(InvalidStateError):  # it was given up
             report()
             self.deadline.lift()
-        if self._task:  # even so: a task that it shielded may serve other callers, or write
+        if self._task:  # even if given up: a task that it shielded may serve others, or write
             self.deadline.lift()
 
 

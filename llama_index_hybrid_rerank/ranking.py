@@ -8,7 +8,8 @@ and then the reranker. Its score is that strength pressed into 0-1.
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import islice
 from operator import add
@@ -118,6 +119,19 @@ def fused(
         entries.append(Entry(key, None, pins[key]))
         scores.append(min([0.0, *scores[-1:]]))
     return _ordered(entries, scores, strengths=mode == ADAPTIVE)
+
+
+def spread(
+    entries: Iterable[Entry], limit: int, document: Callable[[Any], Hashable]
+) -> list[Entry]:
+    """The first `limit` entries of each document."""
+    taken: Counter[Hashable] = Counter()
+    kept = []
+    for entry in entries:
+        taken[source := document(entry.key)] += 1
+        if taken[source] <= limit:
+            kept.append(entry)
+    return kept
 
 
 def pool(entries: Sequence[Entry], size: int | None, text: Texts) -> list[Entry]:

@@ -114,6 +114,19 @@ def normalize_filters(filters: MetadataFilters | None) -> MetadataFilters | None
     return group if group.filters or group.condition is FilterCondition.OR else None
 
 
+def filters_as_json(filters: MetadataFilters) -> dict[str, Any]:
+    return filters.model_dump(mode="json", warnings=False)
+
+
+def filters_from_json(saved: Mapping[str, Any]) -> Any:
+    if "filters" in saved:
+        parts = [filters_from_json(part) for part in saved["filters"]]
+        return MetadataFilters(filters=parts, condition=saved.get("condition"))
+    # The value is set past validation, which would refuse a boolean or a list of mixed types.
+    leaf = MetadataFilter(key=saved["key"], operator=saved.get("operator", "=="), value=None)
+    return leaf.model_copy(update={"value": saved["value"]})
+
+
 def combine_filters(
     first: MetadataFilters | None, second: MetadataFilters | None
 ) -> MetadataFilters | None:

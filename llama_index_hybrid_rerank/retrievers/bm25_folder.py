@@ -6,10 +6,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from llama_index.core.vector_stores.types import MetadataFilter, MetadataFilters
+from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.analysis import Analyzer
 from llama_index_hybrid_rerank.errors import StoreError
+from llama_index_hybrid_rerank.filters.meaning import filters_as_json, filters_from_json
 from llama_index_hybrid_rerank.retrievers.bm25_stock import (
     STOCK_OPTIONS_FILE,
     pattern_tokenizer,
@@ -36,7 +37,7 @@ def save_folder(
         store = copy
     options = {
         "similarity_top_k": similarity_top_k,
-        "filters": filters and filters.model_dump(mode="json", warnings=False),
+        "filters": filters and filters_as_json(filters),
         "token_pattern": token_pattern,
         "analyzer": store.analyzer.settings(),
     }
@@ -55,7 +56,7 @@ def load_folder(
         return {
             "store": store,
             "similarity_top_k": options["similarity_top_k"],
-            "filters": options["filters"] and _load_filter(options["filters"]),
+            "filters": options["filters"] and filters_from_json(options["filters"]),
         }, options["token_pattern"]
     if os.path.isfile(folder / STOCK_OPTIONS_FILE):
         stock = read_stock_folder(folder, encoding)
@@ -79,12 +80,3 @@ def _pattern_analyzer(options: dict[str, Any]) -> Analyzer | None:
         return None
     settings = {**options["analyzer"], "tokenizer": pattern_tokenizer(options["token_pattern"])}
     return Analyzer.from_settings(settings)
-
-
-def _load_filter(saved: dict[str, Any]) -> Any:
-    if "filters" in saved:
-        parts = [_load_filter(part) for part in saved["filters"]]
-        return MetadataFilters(filters=parts, condition=saved["condition"])
-    # The value is set past validation, which would refuse a boolean or a list of mixed types.
-    leaf = MetadataFilter(key=saved["key"], operator=saved["operator"], value=None)
-    return leaf.model_copy(update={"value": saved["value"]})

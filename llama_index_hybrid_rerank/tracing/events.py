@@ -15,6 +15,7 @@ StageKind = Literal[
     "fuse",
     "rerank",
     "threshold",
+    "boost",
     "diversity",
     "parents",
     "answer",

@@ -41,6 +41,14 @@ _SUREST = 1e-4  # a reranker's 0 or 1 is rounding, and must not outweigh everyth
 _MIDDLE_STRENGTH, _STRENGTH_SCALE = 3.0, 3.0  # these move scores, and never the order
 _PLACES_PER_OPEN_ONE = 5
 
+# How far under the best a boost reaches: a share of the list's range or, since a short list may
+# hold nothing irrelevant to measure by, of the best score. That share grows with what words confirm.
+_REACH_OF_RANGE = 0.4
+_REACH, _REACH_WITH_TERMS, _REACH_OF_VERSION = 0.1, 0.25, 0.5
+_FEWEST_TERMS = 0.5  # of the question's, as a share of what the best passage holds
+_VERSION_OVERLAP = 0.6  # Dice's coefficient of two passages' words
+_RANK_OFFSET = 10  # where only the order is known, a passage scores 1 / (this + its rank)
+
 
 class Traits(NamedTuple):
     """What adaptive fusion knows of a list beside its scores."""
@@ -65,6 +73,13 @@ class Entry(NamedTuple):
     pins: int = 0  # how many of the question's rare codes it holds
     lift: float = 0.0  # the part of its score that it owes to them
     shares: Mapping[int, float] = {}  # what each search, by position, gave it
+
+
+class Wording(NamedTuple):
+    """What a passage's words say about its relevance."""
+
+    asked: frozenset[str]  # the question's terms that it holds
+    words: frozenset[str]  # its own, without the numbers, which change from version to version
 
 
 class Reranker(Protocol):
@@ -200,6 +215,72 @@ def passing(entries: Sequence[Entry], scores: Scores, min_score: float | None) -
     ]
 
 
+def contenders(entries: Sequence[Entry], wording: Callable[[Any], Wording]) -> dict[Any, float]:
+    """The entries that are about as relevant as the best, each with a claim above 0 and up to 1.
+
+    Scores alone cannot tell: 0.75 beside 0.85 is unrelated for one model and as good for another.
+    """
+    merit = _merits(entries)
+    claims: dict[Any, float] = {}
+    for pins in {entry.pins for entry in entries if entry.key in merit}:
+        rivals = [entry for entry in entries if entry.pins >= pins and entry.key in merit]
+        leader = max((entry.key for entry in rivals), key=merit.__getitem__)
+        best, lead = merit[leader], wording(leader)
+        by_range = _REACH_OF_RANGE * (best - min(merit.values()))
+        for key in (entry.key for entry in rivals if entry.pins == pins):
+            gap, own = best - merit[key], wording(key)
+            if len(own.asked) < _FEWEST_TERMS * len(lead.asked):
+                continue
+            confirmed = bool(lead.asked) and own.asked >= lead.asked
+            reach = max(by_range, abs(best) * (_REACH_WITH_TERMS if confirmed else _REACH))
+            if not gap or (
+                _is_version(own, lead) and gap < max(reach, _REACH_OF_VERSION * abs(best))
+            ):
+                claims[key] = 1.0
+            elif gap < reach:
+                claims[key] = 1 - gap / reach
+    return claims
+
+
+def combined_factors(
+    keys: Iterable[int], opinions: Sequence[Sequence[float | None]]
+) -> dict[int, float]:
+    """The sum of each key's log factors, less the largest sum. A row has None for "unknown".
+
+    That counts as the row's median. A key that every row leaves unknown gets no factor.
+    """
+    keys = list(keys)
+    sums = {key: 0.0 for key in keys if any(row[key] is not None for row in opinions)}
+    for row in opinions:
+        known = {key: factor for key in keys if (factor := row[key]) is not None}
+        usual = median(known.values()) if known else 0.0
+        for key in sums:
+            sums[key] += known.get(key, usual)
+    largest = max(sums.values(), default=0.0)
+    return {key: value - largest for key, value in sums.items()}
+
+
+def boosted(
+    entries: Sequence[Entry], claims: Mapping[Any, float], log_factors: Mapping[Any, float]
+) -> list[Entry]:
+    """The entries that have a factor trade places by claim times factor, within a tier of pins.
+
+    Each takes the score of its new place, so the scores stay sorted and on their scale.
+    """
+    merit, order = _merits(entries), list(entries)
+    tiers: dict[int, list[int]] = {}
+    for at, entry in enumerate(entries):
+        if entry.key in log_factors:
+            tiers.setdefault(entry.pins, []).append(at)
+    for places in tiers.values():
+        places.sort(key=lambda at: -merit[entries[at].key])
+        movers = [entries[at] for at in places]
+        movers.sort(key=lambda entry: -math.log(claims[entry.key]) - log_factors[entry.key])
+        for at, entry in zip(places, movers, strict=True):
+            order[at] = entry._replace(score=entries[at].score, lift=entries[at].lift)
+    return order
+
+
 def first(entries: Iterable[Entry], count: int | None) -> list[Entry]:
     """The first `count` entries, read lazily. One place in five is won on merit, not by a pin.
 
@@ -277,6 +358,21 @@ def _pressed(strength: float) -> float:
 
 def _own_score(entry: Entry) -> float:
     return -math.inf if entry.score is None else entry.score - entry.lift
+
+
+def _merits(entries: Sequence[Entry]) -> dict[Any, float]:
+    """The own scores that are numbers. Ranks stand in if there are none, or they are distances."""
+    scored = [entry for entry in entries if math.isfinite(_own_score(entry))]
+    scores = [entry.score or 0.0 for entry in scored]
+    if not scores or (scores[0] < scores[-1] and scores == sorted(scores)):
+        return {entry.key: 1 / (_RANK_OFFSET + rank) for rank, entry in enumerate(entries)}
+    return {entry.key: _own_score(entry) for entry in scored}
+
+
+def _is_version(one: Wording, other: Wording) -> bool:
+    """Whether it says much the same as `other`, and differs in nothing that was asked for."""
+    shared, total = len(one.words & other.words), len(one.words) + len(other.words)
+    return one.asked >= other.asked and 2 * shared > _VERSION_OVERLAP * total
 
 
 def _fused_strengths(entries: Sequence[Entry]) -> list[float]:

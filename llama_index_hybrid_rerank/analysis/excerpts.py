@@ -41,10 +41,14 @@ _HEADING = re.compile(r"(?i)[^:]*(?:title|t[ií]tulo|head|section|se[cç][aã]o|
 class Focus:
     """A question, ready to take excerpts of many passages."""
 
-    def __init__(self, question: str) -> None:
-        self._language = detect_language(question)
+    def __init__(self, question: str, language: str | None = None) -> None:
+        self._language = language or detect_language(question)
         self._stems = _stems(self._language)
         self._asked = frozenset(self._terms(question))
+
+    def terms(self, text: str) -> frozenset[str]:
+        """A text's terms, in the form in which they are compared with the question's."""
+        return frozenset(self._terms(text))
 
     def excerpt(self, text: str) -> str:
         """The sentences that add the most of the question's terms, in their order."""

@@ -136,6 +136,14 @@ class Analyzer:
                     spans.append(Span(term, offset + start, offset + end))
         return spans
 
+    def stem(self, word: str) -> str:
+        """Return the term of one plain word, even of a stop word. Nothing is remembered."""
+        return self._words.stem(word if word.isascii() else normalize(word))
+
+    def is_stop(self, word: str) -> bool:
+        """Tell whether the word, in any case, is a stop word."""
+        return self._words.is_stop(normalize(word))
+
     def settings(self) -> dict[str, Any]:
         """Return the options as JSON values. A function of yours appears as "custom"."""
         stemmer = self._stemmer

@@ -37,6 +37,59 @@ _PLAIN_LATIN = re.compile(r"[\x00-\x7fÀ-ÿ]*")
 _CLUSTER = regex.compile(r"(?s).[\p{M}\uff9e\uff9f\u1160-\u11ff]*")
 _ACCENT = re.compile(r"(?<=[a-zA-Zα-ωΑ-Ω])[\u0300-\u036f]+")
 _UNDECOMPOSABLE = str.maketrans({"æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "đ": "d", "ı": "i"})
+_BARE_LATIN_1 = bytes(ord(unicodedata.normalize("NFD", chr(code))[0]) for code in range(256))
+_BARE_LATIN_1 = _BARE_LATIN_1.replace("ø".encode("latin-1"), b"o")
+
+# The word joiner, which `normalize` drops, stands in for the line break inside a broken word.
+BREAK = "\u2060"
+_SOFT_HYPHEN = "\u00ad"
+_BLANKS = r"[^\S\n\r\f\u2028\u2029]*+"
+_LINE_BREAK = rf"""
+    (?<=[^\W_].|[\u0300-\u036f°].)
+    (?P<gap>
+        {_BLANKS} (?:\r\n|[\n\r\f\u2028]) \f? {_BLANKS}
+        (?:[-\u2010](?=[^\W\d_]))?  # Portuguese may repeat the hyphen: guarda- -chuva
+    )
+    (?=[^\W_])
+"""
+# What can open a line without continuing the word before. "or" and "to" also end many words.
+_SUSPENDED = re.compile(
+    r"(?i)(?:and|und|oder|bzw|sowie|och|eller)[\s/.]"
+    r"|(?:or|nor|to|vs\.?|versus|e|ou|y|o|et|en|of|og)\s++[^\W_]++[-\u2010\u2011]"
+)
+_LIST_MARKER = re.compile(r"(?<=[a-zß-ÿ]{2}[-\u2010\u2011])\s++(?:\d[.)]|[a-z]\))\s")
+# One pattern for each hyphen: a search that starts with a fixed character is several times faster.
+_BROKEN_AT = {
+    hyphen: re.compile(hyphen + _LINE_BREAK, re.VERBOSE) for hyphen in "-\u2010\u2011\u00ad"
+}
+
+
+def mend_line_breaks(text: str) -> str:
+    """Take the line break, and the spaces around it, out of each word broken at a hyphen.
+
+    The hyphen stays, as it may be the word's own. A soft hyphen goes.
+    """
+    return _mended(text, lambda found: found[0][0].strip(_SOFT_HYPHEN))
+
+
+def mark_line_breaks(text: str) -> str:
+    """Fill the gap in each broken word with `BREAK`, so that every offset stays."""
+    return _mended(text, lambda found: found[0][0] + BREAK * len(found["gap"]))
+
+
+def _mended(text: str, mend: Callable[[re.Match[str]], str]) -> str:
+    def mend_word(found: re.Match[str]) -> str:
+        stands_alone = found[0][0] != _SOFT_HYPHEN and (
+            _SUSPENDED.match(found.string, found.end())
+            or _LIST_MARKER.match(found.string, found.start("gap"))
+        )
+        return found[0] if stands_alone else mend(found)
+
+    if "\n" in text or "\r" in text or "\f" in text or "\u2028" in text:
+        for hyphen, pattern in _BROKEN_AT.items():
+            if hyphen in text:
+                text = pattern.sub(mend_word, text)
+    return text
 
 
 def normalize(text: str) -> str:
@@ -57,6 +110,8 @@ def strip_accents(word: str) -> str:
     """Take the accents off lower-case Latin and Greek letters; other scripts need their marks."""
     if word.isascii():
         return word
+    if len(latin := word.encode("latin-1", "ignore")) == len(word) and "æ" not in word:
+        return latin.translate(_BARE_LATIN_1).decode("latin-1")
     bare = _ACCENT.sub("", unicodedata.normalize("NFD", word))
     return bare if bare.isascii() else unicodedata.normalize("NFC", bare).translate(_UNDECOMPOSABLE)
 

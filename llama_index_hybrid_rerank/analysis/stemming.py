@@ -1,6 +1,7 @@
 """The default stemmer of each language: Snowball, made to survive missing accents."""
 
 import re
+import threading
 from collections.abc import Callable
 from functools import cache
 from importlib import metadata
@@ -45,21 +46,28 @@ def locked(stem: Stem) -> Stem:
     return stem_alone
 
 
+class _Snowball(threading.local):
+    """A stemmer for each thread, which costs less than a lock around one."""
+
+    def __init__(self, algorithm: str) -> None:
+        self.stem: Stem = Stemmer.Stemmer(algorithm, 0).stemWord  # 0: we keep the cache
+
+
 def snowball(language: str) -> Stem | None:
     """Return a stemmer of lower-case words, or None if the installed Snowball has none."""
     language = "en" if language in _BORROWS_ENGLISH else language
     if english_name(language) not in Stemmer.algorithms():
         return None
-    stem = locked(Stemmer.Stemmer(english_name(language), 0).stemWord)  # 0: we keep the cache
+    own = _Snowball(english_name(language))
     if language == "en":
-        return lambda word: stem(word if word.isascii() else strip_accents(word))
+        return lambda word: own.stem(word if word.isascii() else strip_accents(word))
     if prepare := _FROM_BARE_LETTERS.get(language):
-        return lambda word: strip_accents(stem(prepare(strip_accents(word))))
+        return lambda word: strip_accents(own.stem(prepare(strip_accents(word))))
     if language in ACCENTS_OPTIONAL:
-        return lambda word: strip_accents(stem(word))
+        return lambda word: strip_accents(own.stem(word))
     if language == "tr":  # a keyboard without ı and İ must still find them
-        return lambda word: stem(word).replace("ı", "i")
-    return stem
+        return lambda word: own.stem(word).replace("ı", "i")
+    return lambda word: own.stem(word)  # noqa: PLW0108 (looked up in the calling thread)
 
 
 @cache

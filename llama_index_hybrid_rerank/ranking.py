@@ -42,11 +42,12 @@ _MIDDLE_STRENGTH, _STRENGTH_SCALE = 3.0, 3.0  # these move scores, and never the
 _PLACES_PER_OPEN_ONE = 5
 
 # How far under the best a boost reaches: a share of the list's range or, since a short list may
-# hold nothing irrelevant to measure by, of the best score. That share grows with what words confirm.
+# hold nothing irrelevant to measure by, of the best score. Words that agree widen the latter.
 _REACH_OF_RANGE = 0.4
-_REACH, _REACH_WITH_TERMS, _REACH_OF_VERSION = 0.1, 0.25, 0.5
-_FEWEST_TERMS = 0.5  # of the question's, as a share of what the best passage holds
+_REACH, _REACH_WITH_SAME_TERMS, _REACH_WITH_ALL_TERMS = 0.1, 0.25, 0.6
+_FEWEST_TERMS = 0.5  # a contender shares more than this of the question's terms in the best passage
 _VERSION_OVERLAP = 0.6  # Dice's coefficient of two passages' words
+_POWER = 2
 _RANK_OFFSET = 10  # where only the order is known, a passage scores 1 / (this + its rank)
 
 
@@ -80,6 +81,8 @@ class Wording(NamedTuple):
 
     asked: frozenset[str]  # the question's terms that it holds
     words: frozenset[str]  # its own, without the numbers, which change from version to version
+    complete: bool  # it holds every term of the question
+    says_now: bool  # like the question, it has a word such as "current"
 
 
 class Reranker(Protocol):
@@ -221,24 +224,15 @@ def contenders(entries: Sequence[Entry], wording: Callable[[Any], Wording]) -> d
     Scores alone cannot tell: 0.75 beside 0.85 is unrelated for one model and as good for another.
     """
     merit = _merits(entries)
+    ranked = sorted((one for one in entries if one.key in merit), key=lambda one: -merit[one.key])
     claims: dict[Any, float] = {}
-    for pins in {entry.pins for entry in entries if entry.key in merit}:
-        rivals = [entry for entry in entries if entry.pins >= pins and entry.key in merit]
-        leader = max((entry.key for entry in rivals), key=merit.__getitem__)
-        best, lead = merit[leader], wording(leader)
-        by_range = _REACH_OF_RANGE * (best - min(merit.values()))
-        for key in (entry.key for entry in rivals if entry.pins == pins):
-            gap, own = best - merit[key], wording(key)
-            if len(own.asked) < _FEWEST_TERMS * len(lead.asked):
-                continue
-            confirmed = bool(lead.asked) and own.asked >= lead.asked
-            reach = max(by_range, abs(best) * (_REACH_WITH_TERMS if confirmed else _REACH))
-            if not gap or (
-                _is_version(own, lead) and gap < max(reach, _REACH_OF_VERSION * abs(best))
-            ):
-                claims[key] = 1.0
-            elif gap < reach:
-                claims[key] = 1 - gap / reach
+    for pins in {entry.pins for entry in ranked}:
+        # The best of a lower tier can be irrelevant, so it is measured against those above it too.
+        rivals = {entry.key: merit[entry.key] for entry in ranked if entry.pins >= pins}
+        found = _claims(rivals, min(merit.values()), wording)
+        claims |= {
+            one.key: found[one.key] for one in ranked if one.pins == pins and one.key in found
+        }
     return claims
 
 
@@ -367,6 +361,38 @@ def _merits(entries: Sequence[Entry]) -> dict[Any, float]:
     if not scores or (scores[0] < scores[-1] and scores == sorted(scores)):
         return {entry.key: 1 / (_RANK_OFFSET + rank) for rank, entry in enumerate(entries)}
     return {entry.key: _own_score(entry) for entry in scored}
+
+
+def _claims(
+    merit: Mapping[Any, float], worst: float, wording: Callable[[Any], Wording]
+) -> dict[Any, float]:
+    """The claims of the contenders among these passages, which come best first."""
+    leader = next(iter(merit))
+    best, lead = merit[leader], wording(leader)
+    if lead.says_now:  # It owes its lead to that word, so a version without it sets the measure.
+        plain = (key for key in merit if not wording(key).says_now)
+        best = merit[next((key for key in plain if _is_version(wording(key), lead)), leader)]
+    by_range = _REACH_OF_RANGE * (best - worst)
+    widest = max(by_range, _REACH_WITH_ALL_TERMS * abs(best))
+    near = {key: wording(key) for key, score in merit.items() if best - score <= widest}
+    wanted = lead.asked or next((own.asked for own in near.values() if own.complete), lead.asked)
+    claims = {leader: 1.0}
+    for key, own in near.items():
+        if wanted and len(own.asked & wanted) <= _FEWEST_TERMS * len(wanted):
+            continue
+        version = _is_version(own, lead)
+        if own.complete or (version and wanted):
+            reach = widest
+        elif version or (wanted and own.asked >= wanted):
+            reach = max(by_range, _REACH_WITH_SAME_TERMS * abs(best))
+        else:
+            reach = max(by_range, _REACH * abs(best))
+        gap = best - merit[key]
+        if gap <= 0 or (version and gap < reach):
+            claims[key] = 1.0
+        elif gap < reach:
+            claims[key] = 1 - (gap / reach) ** _POWER
+    return claims
 
 
 def _is_version(one: Wording, other: Wording) -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 import reprlib
 import time
 from collections.abc import Mapping, Sequence
@@ -43,10 +44,10 @@ logger = logging.getLogger("llama_index_hybrid_rerank")
 _SECONDS_PER_DAY = 86_400
 _LANGUAGE_SAMPLE = 500
 # Each version of a text was "current" once, so holding such a word makes none of them fitter.
-_NOW = (
-    "current currently latest newest now today "
-    "atual atuais atualmente vigente vigentes hoje agora recente actual actualmente hoy ahora "
-    "actuel actuelle actuellement aktuell aktuelle attuale"
+_NOW = re.compile(
+    r"\b(?:current(?:ly)?|latest|newest|now|today|atua(?:l|is|lmente)|vigentes?|hoje|agora"
+    r"|(?:mais|más|most) reci?ente?s?|actual(?:es|mente)?|hoy|ahora|actuel\w*|aktuell\w*)\b",
+    re.IGNORECASE,
 )
 
 
@@ -173,7 +174,7 @@ class MetadataBoost(_Reordering):
         return [self]
 
     def _log_factors(self, hits: Sequence[NodeWithScore]) -> list[list[float | None]]:
-        """A row for each pair of options, with the logarithm of each hit's factor, if it has one."""
+        """A row for each pair of options, with the logarithm of each hit's factor or None."""
         rows: list[list[float | None]] = []
         if self.key is not None and self.half_life_days is not None:
             now, rate = time.time(), math.log(2) / (self.half_life_days * _SECONDS_PER_DAY)
@@ -225,13 +226,19 @@ def _field(metadata: Mapping[str, Any], key: str) -> object:
 def _contenders(given: Candidates, hits: Sequence[NodeWithScore], query: str) -> dict[int, float]:
     # A question is often too short to show its language, and stop words must not count as terms.
     focus = Focus(query, detect_language(f"{query}\n{given.text(0)[:_LANGUAGE_SAMPLE]}"))
-    asked = focus.terms(query) - focus.terms(_NOW)
+    asked = focus.terms(_NOW.sub(" ", query))
+    now = focus.terms(query) - asked
 
     @cache
     def wording(at: int) -> ranking.Wording:
         node = hits[at].node
         terms = focus.terms(text_of(node))
-        labels = focus.terms(node.get_metadata_str(MetadataMode.EMBED))
-        return ranking.Wording(asked & (terms | labels), frozenset(filter(str.isalpha, terms)))
+        held = asked & (terms | focus.terms(node.get_metadata_str(MetadataMode.EMBED)))
+        return ranking.Wording(
+            asked=held,
+            words=frozenset(filter(str.isalpha, terms - now)),
+            complete=bool(asked) and held == asked,
+            says_now=not now.isdisjoint(terms),
+        )
 
     return ranking.contenders(given.entries, wording)

@@ -20,6 +20,10 @@ _YEARS = range(1000, 3000)
 
 _DAY_AND_TIME = re.compile(r"(\d{1,4}(?:[-/.]\d{1,4}){1,2})(?:(?:T|,? +)(\d.*))?")
 _DAY_FORMATS = ("%Y-%m-%d", "%Y-%m", "%m-%Y", "%d-%m-%Y", "%m-%d-%Y")
+_WORDED_FORMATS = (
+    *("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
+    *("%a, %d %b %Y %H:%M:%S %z", "%a, %d %b %Y %H:%M:%S GMT"),  # mail, feeds and HTTP
+)
 _TIME_FORMATS = ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p")
 
 
@@ -29,16 +33,15 @@ def timestamp_of(value: object) -> float | None:
     Raises:
         InputError: The value has two readings, or none. The message says which, in a few words.
     """
-    if value is None:
+    if value is None or type(value).__name__ == "NAType":  # pandas' own None
         return None
-    if isinstance(value, bool) or not isinstance(
-        value, str | date | Real | Decimal | np.datetime64
-    ):
-        if str(value) == "<NA>":  # pandas
-            return None
-        raise InputError("is not a date")
     # As text, since every date type prints as ISO, and a number is read by its digits.
-    return _from_text(str(value).strip())
+    if isinstance(value, str | date | np.datetime64):
+        return _from_text(str(value).strip())
+    if isinstance(value, Real | Decimal) and not isinstance(value, bool):
+        with suppress(OverflowError):
+            return _from_text(f"{float(value):f}")
+    raise InputError("is not a date")
 
 
 @lru_cache(maxsize=4096)
@@ -60,7 +63,7 @@ def _readings(text: str) -> list[datetime]:
     with suppress(ValueError):
         return [datetime.fromisoformat(text.upper().replace(" UTC", "Z"))]
     if not (parts := _DAY_AND_TIME.fullmatch(text)):
-        return []
+        return _parsed(text, *_WORDED_FORMATS)
     days, time = _parsed(re.sub("[/.]", "-", parts[1]), *_DAY_FORMATS), parts[2]
     if time is None:
         return days

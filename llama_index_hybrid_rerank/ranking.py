@@ -47,7 +47,6 @@ _REACH_OF_RANGE = 0.4
 _REACH, _REACH_WITH_SAME_TERMS, _REACH_WITH_ALL_TERMS = 0.1, 0.25, 0.6
 _FEWEST_TERMS = 0.5  # a contender shares more than this of the question's terms in the best passage
 _VERSION_OVERLAP = 0.6  # Dice's coefficient of two passages' words
-_POWER = 2
 _RANK_OFFSET = 10  # where only the order is known, a passage scores 1 / (this + its rank)
 
 
@@ -269,7 +268,12 @@ def boosted(
     for places in tiers.values():
         places.sort(key=lambda at: -merit[entries[at].key])
         movers = [entries[at] for at in places]
-        movers.sort(key=lambda entry: -math.log(claims[entry.key]) - log_factors[entry.key])
+        worth: dict[Any, float] = {}
+        for key in (entry.key for entry in movers):
+            # Only a larger factor passes an entry, never a larger claim alone.
+            limits = (worth[above] for above in worth if log_factors[above] >= log_factors[key])
+            worth[key] = min([math.log(claims[key]) + log_factors[key], *limits])
+        movers.sort(key=lambda entry: -worth[entry.key])
         for at, entry in zip(places, movers, strict=True):
             order[at] = entry._replace(score=entries[at].score, lift=entries[at].lift)
     return order
@@ -391,7 +395,7 @@ def _claims(
         if gap <= 0 or (version and gap < reach):
             claims[key] = 1.0
         elif gap < reach:
-            claims[key] = 1 - (gap / reach) ** _POWER
+            claims[key] = 1 - (gap / reach) ** 2
     return claims
 
 

@@ -4,6 +4,7 @@ import logging
 import pickle
 import random
 from datetime import UTC, date, datetime, timedelta
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -293,6 +294,12 @@ def test_only_relevant_dated_passages_ever_move():
                 assert now.node_id == was.node_id
             if int(now.node_id) > int(was.node_id) and given[0].text not in UNRELATED:
                 assert now.text not in UNRELATED
+        for one, below in combinations(result, 2):
+            dates = one.metadata["updated"], below.metadata["updated"]
+            if int(one.node_id) > int(below.node_id) and {one.node_id, below.node_id} <= {
+                *contenders
+            }:
+                assert dates[0] > dates[1]
         moved += ids(result) != ids(given)
     assert moved > 100
 

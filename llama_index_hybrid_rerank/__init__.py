@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from llama_index_hybrid_rerank.index.hybrid_store import HybridVectorStore as HybridVectorStore
     from llama_index_hybrid_rerank.pipeline import hybrid_query_engine as hybrid_query_engine
     from llama_index_hybrid_rerank.postprocessors.adapter import RerankAdapter as RerankAdapter
+    from llama_index_hybrid_rerank.postprocessors.boost import MetadataBoost as MetadataBoost
     from llama_index_hybrid_rerank.postprocessors.cross_encoder import (
         CrossEncoderRerank as CrossEncoderRerank,
     )
@@ -66,6 +67,7 @@ _MODULES = {
     "LLMListRerank": "postprocessors.llm.listwise",
     "LLMScoreRerank": "postprocessors.llm.score",
     "LateChunker": "chunking.late",
+    "MetadataBoost": "postprocessors.boost",
     "MultiQuery": "rewriting.rewriters",
     "OpenSearchBM25Store": "stores.remote.opensearch.store",
     "ParentChildChunker": "chunking.parent_child",

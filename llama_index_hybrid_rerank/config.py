@@ -7,21 +7,28 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_serializer, field_validator, model_validator
 
 from llama_index_hybrid_rerank.analysis import resolve_language
+from llama_index_hybrid_rerank.analysis.languages import AUTO
+from llama_index_hybrid_rerank.analysis.synonym_lists import Groups, synonym_groups
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.fusion import ADAPTIVE
+from llama_index_hybrid_rerank.postprocessors.boost import MetadataBoost
+from llama_index_hybrid_rerank.stores.settings import checked_weights
 from llama_index_hybrid_rerank.support.files import check_format_version, write_file
 from llama_index_hybrid_rerank.support.options import CheckedOptions
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 WHOLE_POOL = 30
 # Multilingual embeddings are weaker, and more often leave the answer low in the fused list.
 _ENGLISH_POOL, _MULTILINGUAL_POOL = 12, 16
 _EVEN = 0.5
 _FIXED_WEIGHTS = frozenset({"lexical_weight", "rrf_k", "blend"})
+_SINCE_FORMAT_3 = frozenset(
+    {"typos", "synonyms", "phrases", "metadata_weights", "boosts", "max_per_document"}
+)
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +47,7 @@ class HybridConfig(CheckedOptions):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    language: str | None = Field(default=None, description="Unset: the store's, else English.")
+    language: str | None = Field(default=None, description='Or "auto". Unset: the store\'s.')
     mode: Literal["reciprocal_rerank", "relative_score", "dist_based_score", "adaptive"] = (
         "adaptive"
     )
@@ -48,6 +55,12 @@ class HybridConfig(CheckedOptions):
     rrf_k: int = Field(default=60, ge=0)
     retriever_top_k: int = Field(default=100, ge=1, description="The depth of each search.")
     exact_identifiers: bool = True
+    typos: bool = True
+    synonyms: Groups = Field(default=(), description="A mapping, groups, or a file to read now.")
+    phrases: bool = Field(default=True, description="Passages with a quoted phrase stay first.")
+    metadata_weights: dict[str, float] | None = Field(
+        default=None, description="Unset: the store's."
+    )
     num_queries: int = Field(default=1, ge=1, description="Above 1, the LLM rewrites the question.")
     pool_size: int = Field(
         default=_ENGLISH_POOL, ge=1, description="How many fused passages are reranked."
@@ -60,7 +73,9 @@ class HybridConfig(CheckedOptions):
     blend: float = Field(default=0.5, ge=0, le=1, description="Under the other modes.")
     min_score: float | None = None
     min_score_model: str | None = Field(default=None, description="What min_score holds for.")
+    boosts: tuple[MetadataBoost, ...] = ()
     diversity: bool = True
+    max_per_document: int | None = Field(default=None, ge=1)
     parents: bool = False
     top_n: int = Field(default=5, ge=1)
     not_found_message: str | None = Field(default=None, description="Unset: chosen by language.")
@@ -68,7 +83,29 @@ class HybridConfig(CheckedOptions):
     @field_validator("language")
     @classmethod
     def _language_code(cls, language: str | None) -> str | None:
-        return None if language is None else resolve_language(language)
+        return language if language is None or language == AUTO else resolve_language(language)
+
+    _groups = field_validator("synonyms", mode="before")(synonym_groups)
+    _weights = field_validator("metadata_weights", mode="before")(checked_weights)
+
+    @field_validator("boosts", mode="plain")
+    @classmethod
+    def _own_boosts(cls, boosts: object) -> tuple[MetadataBoost, ...]:
+        """Copies, from boosts or from their settings as a file holds them."""
+        given = () if boosts is None else boosts
+        if isinstance(given, list | tuple) and all(
+            isinstance(b, MetadataBoost | dict) for b in given
+        ):
+            return tuple(
+                MetadataBoost(**b) if isinstance(b, dict) else b.model_copy() for b in given
+            )
+        raise ValueError(
+            "must be a list such as [MetadataBoost(key='updated', half_life_days=365)]"
+        )
+
+    @field_serializer("boosts")
+    def _boost_settings(self, boosts: tuple[MetadataBoost, ...]) -> list[dict[str, Any]]:
+        return [boost.settings() for boost in boosts]
 
     @model_validator(mode="after")
     def _threshold_has_a_model(self) -> Self:
@@ -92,13 +129,15 @@ class HybridConfig(CheckedOptions):
             default("reading", "whole")
         if self.reading == "whole":
             default("precision", "exact")
-        pool = _ENGLISH_POOL if self.language in (None, "en") else _MULTILINGUAL_POOL
+        pool = _ENGLISH_POOL if self.language in (None, AUTO, "en") else _MULTILINGUAL_POOL
         default("pool_size", max(pool, self.top_n) if skims(self) else WHOLE_POOL)
         return self
 
     def replace(self, **changes: Any) -> Self:
         """A validated copy with some fields changed."""
         fields = self.model_dump(exclude_unset=True)
+        if self.boosts:  # themselves, since they know which dates they have warned of
+            fields["boosts"] = self.boosts
         if self.mode == ADAPTIVE:
             if self._asks_for_fixed_weights(changes):
                 changes.setdefault("mode", "relative_score")
@@ -138,7 +177,7 @@ class HybridConfig(CheckedOptions):
 
     def _names_every_field(self) -> bool:
         """As a saved file does, even those that have their defaults."""
-        return self.model_fields_set >= type(self).model_fields.keys()
+        return self.model_fields_set >= type(self).model_fields.keys() - _SINCE_FORMAT_3
 
     def check_reading(self, reading: str, precision: str) -> None:
         """Refuse to carry `min_score` over to other scores than those it was set for."""
@@ -173,6 +212,8 @@ class HybridConfig(CheckedOptions):
         check_format_version(path, version, FORMAT_VERSION, ConfigurationError)
         if version == 1:  # It knew neither adaptive fusion nor focused reading.
             content = {"mode": "relative_score", "reading": "whole", **content}
+        if version < 3:  # Questions were searched as they were typed.
+            content = {"typos": False, "phrases": False, **content}
         try:
             return cls(**content)
         except ConfigurationError as error:

@@ -1,22 +1,39 @@
-"""Scored hits: the mark of those that hold a code, and their way to `ranking` and back."""
+"""Scored hits: the marks that travel with them, and their way to `ranking` and back."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from itertools import repeat
+from itertools import chain, repeat
 from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
+from llama_index.core.bridge.pydantic import Field
 from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore
 
 from llama_index_hybrid_rerank import ranking
 
 NodeKey: TypeAlias = Callable[[BaseNode], Hashable]
 
+_FILE_KEYS = ("file_path", "file_name")
 
-class PinnedNode(NodeWithScore):
-    """A hit that holds rare codes of the question, and so stays ahead of those with fewer.
+
+class Interpretation(NamedTuple):
+    """What a search took a question for."""
+
+    typed: str
+    corrected: str
+    understood: str  # corrected, and with its synonyms spelled out for a model
+
+
+class InterpretedNode(NodeWithScore):
+    """A hit for other words than those typed, which a reranker must read too.
 
     The mark is on the hit, not in the node's metadata, which would change hashes and prompts.
     """
+
+    interpretation: Interpretation | None = Field(default=None, exclude=True, repr=False)
+
+
+class PinnedNode(InterpretedNode):
+    """A hit that holds a question's rare codes or phrases, and stays ahead of those with fewer."""
 
     exact_matches: int = 1
     lift: float = 0.0  # the part of the score that the pin added
@@ -24,6 +41,45 @@ class PinnedNode(NodeWithScore):
 
 def pin_count(hit: NodeWithScore) -> int:
     return hit.exact_matches if isinstance(hit, PinnedNode) else 0
+
+
+def interpreted(hits: Sequence[NodeWithScore], taken_for: Interpretation) -> list[NodeWithScore]:
+    """Copies of the hits, with that mark."""
+    return [
+        hit.model_copy(update={"interpretation": taken_for})
+        if isinstance(hit, InterpretedNode)
+        else InterpretedNode(node=hit.node, score=hit.score, interpretation=taken_for)
+        for hit in hits
+    ]
+
+
+def interpretation_of(hits: Sequence[NodeWithScore], question: str) -> Interpretation:
+    """What the search that found these hits took this question for."""
+    marks = (hit.interpretation for hit in hits if isinstance(hit, InterpretedNode))
+    ours = (mark for mark in marks if mark is not None and mark.typed == question)
+    return next(ours, Interpretation(question, question, question))
+
+
+def understood(hits: Sequence[NodeWithScore], question: str) -> str:
+    """The question that a model should judge these hits by."""
+    return interpretation_of(hits, question).understood
+
+
+def without_pins(hits: Sequence[NodeWithScore]) -> list[NodeWithScore]:
+    """The hits with their own scores, and in the order of those."""
+    plain = [
+        NodeWithScore(node=hit.node, score=(hit.score or 0) - getattr(hit, "lift", 0.0))
+        for hit in hits
+    ]
+    return sorted(plain, key=lambda hit: -(hit.score or 0))
+
+
+def document_of(node: BaseNode) -> Hashable:
+    """A file is one document, though its reader may have made one of each page."""
+    path, name = (node.metadata.get(key) for key in _FILE_KEYS)
+    is_page = "page_label" in node.metadata
+    file = path or (name if is_page or node.ref_doc_id is None else None)
+    return ("file", str(file)) if file else node.ref_doc_id or node.node_id
 
 
 def scored_hit(node: BaseNode, entry: ranking.Entry) -> NodeWithScore:
@@ -92,6 +148,7 @@ def merge_hits(
     top_k: int | None = None,
     pinned: Sequence[NodeWithScore] = (),
     key: NodeKey | None = None,
+    per_document: int | None = None,
 ) -> Merged:
     """New hits for the best `top_k` nodes of best-first `lists`, which are left as they are.
 
@@ -109,7 +166,11 @@ def merge_hits(
         name = identify(hit.node)
         pinned_copies.setdefault(name, []).append((-pin_count(hit), hit.node))
         pins[name] = max(pins.get(name, 0), pin_count(hit))
-    entries = ranking.fused(searches, pins, mode=mode, rrf_k=rrf_k, depth=top_k)
+    depth = None if per_document else top_k
+    entries = ranking.fused(searches, pins, mode=mode, rrf_k=rrf_k, depth=depth)
+    if per_document:
+        found = {identify(hit.node): hit.node for hit in chain(pinned, *lists)}
+        entries = ranking.spread(entries, per_document, lambda name: document_of(found[name]))
     entries = ranking.first(entries, top_k)
 
     copies: dict[str, list[tuple[int, BaseNode]]] = {entry.key: [] for entry in entries}

@@ -53,6 +53,7 @@ _CODES = {
     for name in (code, *names.split())
 }
 LANGUAGES = tuple(_NAMES)
+AUTO = "auto"  # in place of a language, where there is text to detect it from
 
 # Where people leave accents out when they type. Elsewhere (Swedish å, Turkish ş) a marked
 # letter is another letter.
@@ -79,7 +80,9 @@ def resolve_language(language: str) -> str:
 
 def check_same_language(language: str | None, held: str | None, holder: str) -> None:
     """Refuse a `language=` that differs from the code that `holder` already has."""
-    if language is not None and held is not None and resolve_language(language) != held:
+    if language is None or held is None or AUTO in (language, held):
+        return
+    if resolve_language(language) != held:
         raise ConfigurationError(
             f"language={language!r} contradicts {holder}, whose language is {held!r}"
         )

@@ -54,7 +54,7 @@ class Scoring:
         return (self._k1 + 1) * (idf if idf >= 0 else OKAPI_FLOOR_SHARE * mean_okapi_idf())
 
     def saturation(
-        self, frequencies: NDArray[Any], lengths: NDArray[Any], mean_length: float
+        self, frequencies: NDArray[Any] | int, lengths: NDArray[Any] | int, mean_length: float
     ) -> NDArray[np.float64]:
         """What a term is worth, from 0 to 1, at each frequency in a document of each length."""
         damping = self._k1 * (1 - self.b + self.b * lengths / mean_length)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,6 +48,14 @@ class Segment:
         if number is None:
             return None
         return self.offsets.item(number), self.offsets.item(number + 1)
+
+    def posting_ranges(self, terms: Iterable[str]) -> dict[str, tuple[int, int]]:
+        """`posting_range` for those of many terms that it has, without a call for each."""
+        known, last = self.terms, len(self.terms) - 1
+        held = (
+            term for term in terms if last >= 0 and known[bisect_left(known, term, 0, last)] == term
+        )
+        return {term: postings for term in held if (postings := self.posting_range(term))}
 
 
 class LiveSegment:
@@ -100,6 +108,17 @@ class LiveSegment:
                 count = np.count_nonzero(self.alive.take(documents))
             self._document_frequencies[start] = int(count)
         return self._document_frequencies[start]
+
+    def holding(self, terms: Iterable[str]) -> Mask:
+        """The documents that have all the terms."""
+        segment = self.segment
+        every = np.ones(len(segment.keys), dtype=bool)
+        for term in terms:
+            start, end = segment.posting_range(term) or (0, 0)
+            held = np.zeros_like(every)
+            held[segment.documents[start:end]] = True
+            every &= held
+        return every
 
     def document_frequencies(self) -> NDArray[np.int64]:
         """`document_frequency` for every term."""

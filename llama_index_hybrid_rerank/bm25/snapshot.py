@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import repeat
 
 import numpy as np
@@ -20,6 +20,7 @@ Hit = tuple[float, Segment, int]
 PostingRanges = list[tuple[int, int] | None]  # a term's postings in each segment
 
 CACHED_TERMS = 20_000
+_FIRST_POSTINGS = 256
 
 
 class IndexSnapshot:
@@ -89,9 +90,7 @@ class IndexSnapshot:
                     weights.append(weight)
             if not weights or top_k < 1:
                 continue
-            segment, allowed = part.segment, part.alive
-            if allow is not None:
-                allowed = allow(part) if allowed is None else allow(part) & allowed
+            segment, allowed = part.segment, part.alive if allow is None else _allowed(part, allow)
             floor = hits[-1][0] if len(hits) == top_k else -math.inf
             saturation = self._saturation(segment)
             query = scorers.SegmentQuery(ranges, weights, saturation, allowed, top_k, floor)
@@ -102,6 +101,47 @@ class IndexSnapshot:
                 hits.sort(key=lambda hit: (-hit[0], hit[1].keys[hit[2]]))
                 del hits[top_k:]
         return hits
+
+    @property
+    def mean_length(self) -> float:
+        return self._total_length / max(self.count, 1)
+
+    def weights(self, terms: Iterable[str]) -> dict[str, float]:
+        """The weight of each term that a live document holds."""
+        return {term: weight for weight, term, _ in self._weigh(set(terms))}
+
+    def lacking(
+        self, terms: Iterable[str], allow: Callable[[LiveSegment], Mask] | None = None
+    ) -> set[str]:
+        """The terms that no allowed document holds."""
+        known = {term: self._terms.get(term) or self._look_up(term) for term in terms}
+        if allow is None:
+            return {term for term, found in known.items() if not found}
+        left = set(known)
+        for index, part in enumerate(self.parts):
+            if not left:
+                break
+            allowed, documents = _allowed(part, allow), part.segment.documents
+            for term in tuple(left):
+                if (found := known[term]) and (postings := found[1][index]):
+                    holders = documents[slice(*postings)]
+                    if allowed.take(holders[:_FIRST_POSTINGS]).any() or allowed.take(holders).any():
+                        left.remove(term)
+        return left
+
+    def holders(
+        self, terms: Collection[str], allow: Callable[[LiveSegment], Mask] | None = None
+    ) -> dict[str, int]:
+        """For each of the terms that is held, by how many allowed documents."""
+        counts: Counter[str] = Counter()
+        for part in self.parts:
+            for term, postings in part.segment.posting_ranges(terms).items():
+                if allow is None:
+                    counts[term] += part.document_frequency(*postings)
+                else:
+                    holders = part.segment.documents[slice(*postings)]
+                    counts[term] += int(np.count_nonzero(_allowed(part, allow).take(holders)))
+        return +counts
 
     def _weigh(self, terms: Iterable[str]) -> list[tuple[float, str, PostingRanges]]:
         """Each known term's weight and its postings' range in every segment, heaviest first.
@@ -132,7 +172,7 @@ class IndexSnapshot:
     def _saturation(self, segment: Segment) -> NDArray[np.float64]:
         if segment not in self._saturations:
             self._saturations[segment] = self.scoring.saturation(
-                segment.impact_frequencies, segment.impact_lengths, self._total_length / self.count
+                segment.impact_frequencies, segment.impact_lengths, self.mean_length
             )
         return self._saturations[segment]
 
@@ -146,3 +186,7 @@ class IndexSnapshot:
             total = math.fsum(terms * okapi_idf(df, self.count) for df, terms in spread.items())
             self._okapi_mean = total / spread.total()
         return self._okapi_mean
+
+
+def _allowed(part: LiveSegment, allow: Callable[[LiveSegment], Mask]) -> Mask:
+    return allow(part) if part.alive is None else allow(part) & part.alive

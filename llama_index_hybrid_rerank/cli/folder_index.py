@@ -13,6 +13,7 @@ from llama_index.core.embeddings import BaseEmbedding
 from llama_index.core.schema import BaseNode, Document, MetadataMode
 from llama_index.core.storage.docstore import SimpleDocumentStore
 
+from llama_index_hybrid_rerank.analysis.languages import AUTO
 from llama_index_hybrid_rerank.chunking.model_limits import warn_if_truncated
 from llama_index_hybrid_rerank.chunking.strategies import (
     DEFAULT_STRATEGY,
@@ -28,7 +29,7 @@ from llama_index_hybrid_rerank.cli.folder_cache import (
     FolderCache,
     open_cache,
 )
-from llama_index_hybrid_rerank.cli.options import Options
+from llama_index_hybrid_rerank.cli.options import MODIFIED_KEY, Options
 from llama_index_hybrid_rerank.cli.readers.files import read_file
 from llama_index_hybrid_rerank.cli.readers.folder import (
     FolderListing,
@@ -96,15 +97,25 @@ def open_folder_index(folder: Path, options: Options) -> FolderIndex:
         _report_skipped(skipped, listing.other_types if texts else [])
         if not texts:
             raise nothing_to_search(folder)
-        indexed = index_texts(texts, cache, options)
+        modified = {name: listing.files[name].modified for name in texts}
+        indexed = index_texts(texts, cache, options, modified)
     return replace(indexed, skipped=skipped)
 
 
-def index_texts(texts: Mapping[str, FileText], cache: FolderCache, options: Options) -> FolderIndex:
-    """Index texts that `cache` already holds, chunking and embedding those that changed."""
+def index_texts(
+    texts: Mapping[str, FileText],
+    cache: FolderCache,
+    options: Options,
+    modified: Mapping[str, float] | None = None,
+) -> FolderIndex:
+    """Index texts that `cache` already holds, chunking and embedding those that changed.
+
+    `modified` has each file's time. Without it the texts are no files, and their names only ids.
+    """
     chunker, chunk_size = options.chunker or DEFAULT_STRATEGY, options.chunk_size
     check_strategy(chunker)
-    code = options.settings.language or _main_language(texts.values())
+    code = options.settings.language or AUTO
+    code = _main_language(texts.values()) if code == AUTO else code
     source = models.locate_embedding(options.embed_model, code)
     # Another release may cut the same text elsewhere.
     release = metadata.version("llama-index-hybrid-rerank")
@@ -122,8 +133,21 @@ def index_texts(texts: Mapping[str, FileText], cache: FolderCache, options: Opti
             cache.save_chunks(name, recipe, file)
         chunks = cache.chunks(recipe)  # as stored, so that a first run scores like the next
     chunks = {name: chunks[name] for name in texts}
+    for name, file in chunks.items():
+        for node in file.nodes:
+            _describe(node, None if modified is None else modified[name])
     model = models.question_embedding(source)
     return FolderIndex(_index(chunks, model), code, model, texts, chunks, skipped={})
+
+
+def _describe(node: BaseNode, modified: float | None) -> None:
+    """Not in the cache, where a file that was only touched keeps its chunks."""
+    if modified is None:
+        node.metadata.pop("file_name", None)
+        return
+    node.metadata[MODIFIED_KEY] = modified
+    node.excluded_embed_metadata_keys = [*node.excluded_embed_metadata_keys, MODIFIED_KEY]
+    node.excluded_llm_metadata_keys = [*node.excluded_llm_metadata_keys, MODIFIED_KEY]
 
 
 def _index(chunks: Mapping[str, FileChunks], embed_model: BaseEmbedding) -> VectorStoreIndex:
@@ -146,7 +170,7 @@ def _update_texts(
     changed = [name for name in listing.files if name not in texts]
     is_long = len(changed) >= _FILES_WORTH_A_BAR
     for name in progress(changed, "Reading") if is_long else changed:
-        path, stamp = listing.files[name]
+        path, stamp, _ = listing.files[name]
         try:
             pages = read_file(path)
         except InputError as error:

@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
@@ -20,6 +21,9 @@ Command = Callable[..., None]
 
 # Spelled out, because importing the chunkers would make --help load LlamaIndex.
 CHUNKERS = "fixed, recursive, semantic, late or parent-child"
+
+MODIFIED_KEY = "last_modified_date"  # as `SimpleDirectoryReader` calls it
+_WEIGHED_KEYS = ("header_path", "file_name")
 
 Folder = Annotated[Path, typer.Argument(help="A folder of documents, or a BEIR collection.")]
 Golden = Annotated[
@@ -55,6 +59,23 @@ class Options:
     ] = None
     no_rerank: Annotated[bool, typer.Option("--no-rerank", help="Stop after fusion.")] = False
     config: Annotated[Path | None, typer.Option(help="Settings saved by the tune command.")] = None
+    synonyms: Annotated[
+        Path | None,
+        typer.Option(help="A CSV or Solr file: on each line, words that mean the same."),
+    ] = None
+    typos: Annotated[
+        bool | None, typer.Option("--typos/--no-typos", help="Correct typos.", show_default="on")
+    ] = None
+    metadata_weight: Annotated[
+        list[str] | None,
+        typer.Option(help="As header_path=3 for headings, or file_name=2. Can be repeated."),
+    ] = None
+    half_life_days: Annotated[
+        float | None, typer.Option(help="Among like passages, prefer files that changed lately.")
+    ] = None
+    max_per_document: Annotated[
+        int | None, typer.Option(min=1, help="The most passages of one file.")
+    ] = None
 
     @cached_property
     def settings(self) -> "HybridConfig":
@@ -64,18 +85,36 @@ class Options:
 
         if self.no_rerank and self.reranker:
             raise ConfigurationError("--reranker and --no-rerank contradict each other. Give one.")
-        changes: dict[str, Any] = {} if self.language is None else {"language": self.language}
+        named = ("language", "synonyms", "typos", "max_per_document")
+        changes: dict[str, Any] = {n: vars(self)[n] for n in named if vars(self)[n] is not None}
+        if self.metadata_weight:
+            changes["metadata_weights"] = dict(map(_key_and_weight, self.metadata_weight))
         if self.reranker:
             changes.update(rerank=True, reranker_model=self.reranker)
         if self.no_rerank:
             changes.update(rerank=False, min_score=None)
         settings = merged_config(HybridConfig.load(self.config) if self.config else None, changes)
+        if self.half_life_days is not None:
+            recent = {"key": MODIFIED_KEY, "half_life_days": self.half_life_days}
+            others = [boost for boost in settings.boosts if boost.key != MODIFIED_KEY]
+            settings = settings.replace(boosts=[*others, recent])
         if settings.num_queries > 1:
             raise ConfigurationError(
                 f"{self.config} asks for rewrites, and this command has no LLM. "
                 "Set num_queries to 1."
             )
         return settings
+
+
+def _key_and_weight(given: str) -> tuple[str, float]:
+    key, _, weight = given.partition("=")
+    if key.strip() in _WEIGHED_KEYS:
+        with suppress(ValueError):
+            return key.strip(), float(weight)
+    raise ConfigurationError(
+        f"--metadata-weight takes {' or '.join(_WEIGHED_KEYS)} and a number, as in header_path=3, "
+        f"not {given!r}."
+    )
 
 
 def with_options(*names: str) -> Callable[[Command], Command]:

@@ -13,6 +13,7 @@ from llama_index_hybrid_rerank.analysis import Analyzer
 from llama_index_hybrid_rerank.cli.folder_index import FolderIndex
 from llama_index_hybrid_rerank.cli.terminal import stdout
 from llama_index_hybrid_rerank.pipeline import HybridQueryEngine
+from llama_index_hybrid_rerank.results import interpretation_of
 from llama_index_hybrid_rerank.support.decoding import printable, printable_line
 from llama_index_hybrid_rerank.tracing import trace
 from llama_index_hybrid_rerank.tracing.events import StageEvent
@@ -49,6 +50,7 @@ class FoundPassage:
 @dataclass(frozen=True)
 class SearchResults:
     question: str
+    searched: str  # the question with its typos corrected
     language: str
     results: list[FoundPassage]
     skipped: dict[str, str]
@@ -59,7 +61,8 @@ def search(indexed: FolderIndex, engine: HybridQueryEngine, question: str) -> Se
         hits = engine.retrieve(question)
     stages = _ranking_stages(recorded.queries[0].rankings)
     analyzer = Analyzer(indexed.language)
-    asked = set(analyzer(question))
+    taken_for = interpretation_of(hits, question)
+    asked = set(analyzer(taken_for.understood))
     passages = []
     for rank, hit in enumerate(hits, start=1):
         text = hit.node.get_content(MetadataMode.NONE)
@@ -78,7 +81,9 @@ def search(indexed: FolderIndex, engine: HybridQueryEngine, question: str) -> Se
                 node_id=hit.node_id,
             )
         )
-    return SearchResults(question, indexed.language, passages, dict(indexed.skipped))
+    return SearchResults(
+        question, taken_for.corrected, indexed.language, passages, dict(indexed.skipped)
+    )
 
 
 def _ranking_stages(stages: list[StageEvent]) -> dict[str, StageEvent]:
@@ -117,6 +122,8 @@ def print_json(results: SearchResults) -> None:
 
 def print_passages(results: SearchResults) -> None:
     console = stdout()
+    if results.searched != results.question:
+        console.print(f"Searched instead for: {printable_line(results.searched)}\n", soft_wrap=True)
     if not results.results:
         console.print("No passage is relevant enough.")
     for passage in results.results:

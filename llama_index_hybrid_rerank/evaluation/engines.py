@@ -55,7 +55,7 @@ def deepened(engine: HybridQueryEngine, config: HybridConfig) -> HybridQueryEngi
     """The engine under a config with a larger `top_n`. What its own would return still leads."""
     deep = engine.with_config(config)
     stages, top_n = postprocessors_of(deep), engine.config.top_n
-    own = config.rerank + config.diversity + config.parents  # The user's stages come after these.
+    own = len(stages) - len(deep._parts.node_postprocessors)  # The user's come after these.
     if own and isinstance(last := stages[own - 1], ParentExpander):
         stages[own - 1] = led_by_cut(last, top_n)  # A later stage could not win back its budget.
     else:

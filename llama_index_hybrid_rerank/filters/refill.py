@@ -1,8 +1,10 @@
 """Search deeper until enough hits have passed a check that the search itself cannot make."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
+
+from llama_index.core.schema import NodeWithScore
 
 from llama_index_hybrid_rerank.support.deadlines import check_deadline
 
@@ -39,3 +41,18 @@ def refill(
             )
             return kept
         depth = min(depth * GROWTH, max_depth or depth * GROWTH)
+
+
+def deepening(
+    search: Callable[[int], Sequence[NodeWithScore]], depth: int, max_depth: int
+) -> Iterator[NodeWithScore]:
+    """The hits of `search`, each once, for a reader that cannot say how many it will need."""
+    seen: set[str] = set()
+    while True:
+        check_deadline()
+        found = search(depth)
+        yield from (hit for hit in found if hit.node_id not in seen)
+        if len(found) < depth or depth >= max_depth:
+            return
+        seen.update(hit.node_id for hit in found)
+        depth = min(depth * GROWTH, max_depth)

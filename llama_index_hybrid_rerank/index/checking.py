@@ -24,7 +24,7 @@ from llama_index_hybrid_rerank.index.backends import own_search_of
 from llama_index_hybrid_rerank.index.backends.base import BROKEN, NOT_OFFERED
 from llama_index_hybrid_rerank.index.mirror import Mirror
 from llama_index_hybrid_rerank.index.view import StoreView
-from llama_index_hybrid_rerank.stores.base import LexicalStore, same_content
+from llama_index_hybrid_rerank.stores.base import LexicalStore, Query, same_content
 from llama_index_hybrid_rerank.stores.remote.store import RemoteStore
 from llama_index_hybrid_rerank.support.deadlines import check_deadline
 from llama_index_hybrid_rerank.support.forks import CopyableLock
@@ -36,7 +36,7 @@ Verdicts = dict[str, BaseNode | None]  # by id, a node as it is now; None if it 
 
 
 class Search(NamedTuple):
-    query: str | tuple[str, ...]  # a question, or terms
+    query: str | tuple[str, ...] | Query  # a question, terms, or more than those
     top_k: int
     filters: MetadataFilters | None
 
@@ -47,7 +47,9 @@ class Search(NamedTuple):
     def on(self, store: LexicalStore) -> Hits:
         if isinstance(self.query, str):
             return store.search(self.query, top_k=self.top_k, filters=self.filters)
-        return store.search_terms(self.query, top_k=self.top_k, filters=self.filters)
+        if isinstance(self.query, tuple):
+            return store.search_terms(self.query, top_k=self.top_k, filters=self.filters)
+        return store._run(self.query, self.top_k, self.filters)
 
 
 # The searches that a request is going to make, for the store that it is given.
@@ -60,6 +62,7 @@ class Memo:
 
     plan: Plan | None = None
     caught_up: bool = False
+    is_behind: bool = False  # the lexical store gave a hit that could not be served
     hits: dict[Hashable, Hits | Exception] = field(default_factory=dict)
     verdicts: dict[int, Verdicts] = field(default_factory=dict)  # by the identity of the filters
     filters: list[object] = field(default_factory=list)  # kept, so that no identity is reused
@@ -163,6 +166,7 @@ class Checker:
         def served(hit: NodeWithScore, stale: Verdicts) -> NodeWithScore | None:
             now = stale[hit.node_id]
             if now is None or _text(now) != _text(hit.node) or not passes(filter_fields(now)):
+                memo.is_behind = True
                 return None
             return NodeWithScore(node=now.model_copy(deep=True), score=hit.score)
 

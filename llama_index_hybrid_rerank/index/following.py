@@ -2,8 +2,9 @@
 
 import logging
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from llama_index.core.schema import BaseNode, NodeWithScore, TextNode
@@ -22,16 +23,22 @@ from llama_index_hybrid_rerank.index.local_writes import LocalWrites
 from llama_index_hybrid_rerank.index.mirror import Deletes, Mirror
 from llama_index_hybrid_rerank.index.refresher import Refresher
 from llama_index_hybrid_rerank.index.view import IndexView
-from llama_index_hybrid_rerank.stores.base import LexicalStore, ScoringAttributes, settings_of
+from llama_index_hybrid_rerank.results import text_of
+from llama_index_hybrid_rerank.stores.base import (
+    LexicalStore,
+    Query,
+    ScoringAttributes,
+    settings_of,
+)
 from llama_index_hybrid_rerank.stores.embedded.store import file_of
 from llama_index_hybrid_rerank.stores.remote.server import ServerUnavailableError
-from llama_index_hybrid_rerank.stores.remote.store import RemoteStore
 from llama_index_hybrid_rerank.stores.settings import StoreSettings
 from llama_index_hybrid_rerank.stores.text import check_query
 from llama_index_hybrid_rerank.support.forks import CopyableLock
 
 logger = logging.getLogger(__name__)
 
+_TEXTS_SAMPLED = 200
 _OUTAGES = (ServerUnavailableError, ConnectionError, TimeoutError)
 
 # For each open file, the sources that it has caught up with: a second engine need not look again.
@@ -87,15 +94,21 @@ class FollowingStore(ScoringAttributes, LexicalStore):
         return self._store.metadata_keys
 
     @property
+    def metadata_weights(self) -> Mapping[str, float] | None:  # type: ignore[override]
+        return self._store.metadata_weights
+
+    @property
     def method(self) -> str:
         return self.settings.method
 
     @property
     def language(self) -> str:
         """While its server is down, the one that the store was opened with."""
-        if self._start_is_due and isinstance(self._store, RemoteStore):
-            return self._store._request.for_new_store().analyzer.language
-        return self.analyzer.language
+        return (self._known_settings if self._start_is_due else self).analyzer.language
+
+    @property
+    def _known_settings(self) -> StoreSettings:
+        return self._store._known_settings
 
     @property
     def backing(self) -> tuple[object, ...]:
@@ -157,6 +170,30 @@ class FollowingStore(ScoringAttributes, LexicalStore):
     ) -> list[NodeWithScore]:
         top_k = self._checked_search(terms, top_k)
         return self._search(Search(tuple(terms), top_k, filters))
+
+    def _run(
+        self, query: Query, top_k: int, filters: MetadataFilters | None
+    ) -> list[NodeWithScore]:
+        return self._search(Search(query, top_k, filters))
+
+    def _lacking(
+        self, terms: Collection[str], filters: MetadataFilters | None, hits: Sequence[NodeWithScore]
+    ) -> set[str]:
+        """The lexical store's word is taken, unless this request has seen it to be wrong."""
+        if memo_of(self).is_behind:
+            return super()._lacking(terms, filters, hits)
+        return self._store._lacking(terms, filters, hits)
+
+    def _holders(self, terms: Collection[str], filters: MetadataFilters | None) -> dict[str, int]:
+        """Not checked: only a hit proves that a term is held."""
+        return self._store._holders(terms, filters)
+
+    def some_texts(self) -> list[str]:
+        """To tell the language by. None while the server is down."""
+        if self._start_is_due:
+            return []
+        keys = list(islice(self._store.iter_ids(), _TEXTS_SAMPLED))
+        return list(map(text_of, self._store.get_nodes(keys)))
 
     def live_nodes(
         self, node_ids: Sequence[str], filters: MetadataFilters | None

@@ -4,15 +4,20 @@ A `FollowingStore` checks what it reads from any lexical store. A `HybridVectorS
 through to its own.
 """
 
+from collections.abc import Mapping
+
 from llama_index.core import VectorStoreIndex
 
-from llama_index_hybrid_rerank.analysis.languages import check_same_language
+from llama_index_hybrid_rerank.analysis.detection import main_language, warn_unless_english
+from llama_index_hybrid_rerank.analysis.languages import AUTO, check_same_language
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.index.following import FollowingStore
 from llama_index_hybrid_rerank.index.hybrid_store import HybridVectorStore
 from llama_index_hybrid_rerank.index.view import IndexView
+from llama_index_hybrid_rerank.results import text_of
 from llama_index_hybrid_rerank.stores.base import LexicalStore
 from llama_index_hybrid_rerank.stores.embedded.store import BM25Store
+from llama_index_hybrid_rerank.stores.settings import check_same_weights
 from llama_index_hybrid_rerank.support.checks import checked_timeout
 
 
@@ -21,6 +26,7 @@ def lexical_store_for(
     *,
     language: str | None = None,
     store: LexicalStore | None = None,
+    metadata_weights: Mapping[str, float] | None = None,
     refresh_interval: float | None = None,
     degrade: bool = False,
 ) -> FollowingStore:
@@ -35,6 +41,9 @@ def lexical_store_for(
             "The index's HybridVectorStore writes to another lexical store than store=: "
             "leave store= out"
         )
+    held = store if wrapper is None else wrapper.lexical_store
+    if held is not None and metadata_weights is not None:
+        check_same_weights(metadata_weights, held._known_settings)
     if isinstance(store, FollowingStore):
         if language is not None:
             check_same_language(language, store.language, "the lexical store")
@@ -46,9 +55,16 @@ def lexical_store_for(
         view.last_wrote_through = wrapper._held.wrote_last
         following = FollowingStore(view, wrapper.lexical_store, owned=False, wrapper=wrapper)
     else:
-        given = BM25Store(language=language) if store is None else store
-        following = FollowingStore(view, given, owned=store is None)
+        if store is None:
+            if language == AUTO:
+                language = main_language(map(text_of, view.iter_nodes()))
+            store = BM25Store(language=language, metadata_weights=metadata_weights)
+        following = FollowingStore(view, store, owned=held is None)
     following.start(language, interval, degrade=degrade)
+    if language in (None, AUTO) and following.language == "en":
+        warn_unless_english(
+            following.some_texts(), owner="" if held is None else "the lexical store"
+        )
     return following
 
 

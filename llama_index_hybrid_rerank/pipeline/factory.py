@@ -11,6 +11,7 @@ from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.vector_stores.types import MetadataFilters
 
+from llama_index_hybrid_rerank.analysis.languages import AUTO
 from llama_index_hybrid_rerank.config import HybridConfig
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.filters.meaning import normalize_filters
@@ -57,7 +58,8 @@ def hybrid_query_engine(
     Nothing is embedded again.
 
     Args:
-        language: A code, locale or name. By default the config's or the store's, else English.
+        language: A code, locale or name, or "auto" to detect it. By default the config's or the
+            store's, else English.
         top_n: How many passages the LLM reads.
         filters: Applied to every query. `engine.with_filters` narrows them for one request.
         reranker: "auto" is the config's cross-encoder, or one chosen by language. Also a model's
@@ -74,7 +76,8 @@ def hybrid_query_engine(
         on_error: "raise" (the default), or "degrade" to go on with the stages that worked.
         refresh_interval: Seconds between looks, in the background, for what other processes
             added, changed or deleted. What they deleted or forbade is never served, either way.
-        **options: Any field of `HybridConfig`, and LlamaIndex's options for the answer, such as
+        **options: Any field of `HybridConfig`, such as `synonyms`, `typos`, `metadata_weights`,
+            `boosts` and `max_per_document`; and LlamaIndex's options for the answer, such as
             `streaming`, `response_mode` and `text_qa_template`.
 
     Example:
@@ -101,13 +104,14 @@ def hybrid_query_engine(
         index,
         language=config.language,
         store=store,
+        metadata_weights=config.metadata_weights,
         refresh_interval=refresh_interval,
         degrade=on_error == "degrade",
     )
     parts = Parts(
         view=IndexView(index),
         store=store,
-        language=config.language or store.language,
+        language=store.language if config.language in (None, AUTO) else str(config.language),
         filters=filters,
         reranker=own_reranker,
         expander=expander,

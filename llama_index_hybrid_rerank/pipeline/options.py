@@ -6,7 +6,7 @@ from typing import Any
 
 from llama_index.core.response_synthesizers import get_response_synthesizer
 
-from llama_index_hybrid_rerank.analysis.languages import check_same_language
+from llama_index_hybrid_rerank.analysis.languages import AUTO, check_same_language
 from llama_index_hybrid_rerank.config import HybridConfig
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.fusion import ADAPTIVE
@@ -51,6 +51,8 @@ def merged_config(config: HybridConfig | None, settings: dict[str, Any]) -> Hybr
             "HybridConfig.load(path)"
         )
     check_same_language(settings.get("language") or None, config.language, "the config")
+    if settings.get("language") == AUTO and config.language:
+        settings = {**settings, "language": config.language}
     if "min_score" in settings:  # a new threshold is not the calibrated one
         settings = {"min_score_model": None, **settings}
     merged = config.replace(**settings)

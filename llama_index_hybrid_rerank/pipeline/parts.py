@@ -1,5 +1,6 @@
 """The costly parts of a pipeline, and the cheap stages that a config makes of them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
@@ -17,9 +18,11 @@ from llama_index_hybrid_rerank.index.following import FollowingStore
 from llama_index_hybrid_rerank.index.view import IndexView
 from llama_index_hybrid_rerank.pipeline.options import check_threshold, reading_of
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
+from llama_index_hybrid_rerank.postprocessors.boost import Boosts
 from llama_index_hybrid_rerank.postprocessors.cross_encoder import CrossEncoderRerank, default_model
-from llama_index_hybrid_rerank.postprocessors.diversity import DiversityFilter
+from llama_index_hybrid_rerank.postprocessors.diversity import DiversityFilter, DocumentLimit
 from llama_index_hybrid_rerank.postprocessors.parents import ParentExpander, checked_against
+from llama_index_hybrid_rerank.retrievers.branch import Spread
 from llama_index_hybrid_rerank.retrievers.hybrid import HybridFusionRetriever
 from llama_index_hybrid_rerank.rewriting.base import Rewriter
 from llama_index_hybrid_rerank.rewriting.rewriters import MultiQuery
@@ -66,8 +69,8 @@ class Parts:
         return config.replace(language=self.language, min_score=config.min_score, **reading)
 
     def retriever(self, config: HybridConfig) -> HybridFusionRetriever:
-        refills = config.rerank or config.diversity or config.parents
-        return HybridFusionRetriever.from_index(
+        refills = config.rerank or config.boosts or _cuts_after_boosts(config)
+        retriever = HybridFusionRetriever.from_index(
             self.view.index,
             store=self.store,
             filters=self.filters,
@@ -77,6 +80,10 @@ class Parts:
             retriever_weights=[1 - config.lexical_weight, config.lexical_weight],
             rrf_k=config.rrf_k,
             exact_identifiers=config.exact_identifiers,
+            typos=config.typos,
+            synonyms=config.synonyms,
+            phrases=config.phrases,
+            metadata_weights=config.metadata_weights,
             num_queries=config.num_queries,
             query_gen_prompt=self.query_gen_prompt,
             llm=self.llm,
@@ -84,6 +91,9 @@ class Parts:
             timeout=self.timeout,
             on_error=self.on_error or "raise",
         )
+        if config.max_per_document:
+            retriever._spread_over_documents(Spread(config.max_per_document, config.top_n))
+        return retriever
 
     def reranker_for(self, config: HybridConfig, loaded: BaseRerank | None) -> BaseRerank | None:
         """A copy of the reranker with the config's settings. `loaded` spares loading a model."""
@@ -92,7 +102,7 @@ class Parts:
         reranker = self.reranker or self._cross_encoder(config, loaded)
         check_threshold(config, reranker)
         # The last stage makes the cut, so that it can refill from below.
-        cut_later = config.diversity or config.parents
+        cut_later = config.boosts or _cuts_after_boosts(config)
         settings: dict[str, Any] = {
             "top_n": candidate_count(config) if cut_later else config.top_n,
             **ranking_settings(config),
@@ -104,9 +114,13 @@ class Parts:
 
     def after_reranking(self, config: HybridConfig) -> list[BaseNodePostprocessor]:
         stages: list[BaseNodePostprocessor] = []
-        if config.diversity:
+        if config.boosts:
+            cut = None if _cuts_after_boosts(config) else config.top_n
+            stages.append(Boosts(boosts=config.boosts, top_n=cut))
+        if config.diversity or config.max_per_document:
             top_n = candidate_count(config) if config.parents else config.top_n
-            stages.append(DiversityFilter(top_n=top_n))
+            kind = DiversityFilter if config.diversity else DocumentLimit
+            stages.append(kind(top_n=top_n, max_per_document=config.max_per_document))
         if config.parents:
             expander = self.expander or ParentExpander(
                 docstore=self.view.index.docstore, on_error=self.on_error or "raise"
@@ -130,13 +144,22 @@ class Parts:
 
 def candidate_count(config: HybridConfig) -> int:
     """How many fused passages go on. Those past the pool make up for copies and shared parents."""
-    return max(config.pool_size, config.top_n, WHOLE_POOL if skims(config) else 0)
+    wanted = config.top_n
+    if limit := config.max_per_document:
+        wanted = math.ceil(wanted / limit) * Spread(limit, wanted).candidates_per_document
+    return max(config.pool_size, wanted, WHOLE_POOL if skims(config) else 0)
+
+
+def _cuts_after_boosts(config: HybridConfig) -> bool:
+    return bool(config.diversity or config.max_per_document or config.parents)
 
 
 def ranking_settings(config: HybridConfig) -> dict[str, Any]:
     """The reranker's fields that say what it reads, and how its scores count."""
+    # The candidates that `max_per_document` adds are there to refill from, and cost no reading.
+    read = max(config.pool_size, config.top_n) if config.max_per_document else None
     return {
         "blend": config.blend,
         "reranker_weight": config.reranker_weight if config.mode == ADAPTIVE else None,
-        "passages_read": config.pool_size if skims(config) else None,
+        "passages_read": config.pool_size if skims(config) else read,
     }

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, Self
 
@@ -19,7 +19,7 @@ from llama_index_hybrid_rerank import ranking
 from llama_index_hybrid_rerank.compat.blocking import overrides
 from llama_index_hybrid_rerank.compat.postprocessors import PicklablePostprocessor
 from llama_index_hybrid_rerank.errors import InputError, RerankError
-from llama_index_hybrid_rerank.results import Candidates
+from llama_index_hybrid_rerank.results import Candidates, understood
 from llama_index_hybrid_rerank.support.calls import Dependency, acall, call, in_thread
 from llama_index_hybrid_rerank.support.options import CheckedOptions
 from llama_index_hybrid_rerank.tracing.scopes import count_overload
@@ -178,7 +178,10 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
         given = Candidates(hits)
         read = given.pool(self.passages_read)
         run = Run(query_bundle, [hits[at] for at in read])
-        job = _Reranking(run, query, [hit.node for hit in run.hits])
+        if (meant := understood(hits, query)) != query:
+            run.query_bundle = replace(query_bundle, query_str=meant)
+            run.details["question"] = meant
+        job = _Reranking(run, meant, [hit.node for hit in run.hits])
         with self._announced(job):
             with stage("rerank", self._label(), query=query, before=hits) as reranking:
                 reranking.details = run.details

@@ -6,11 +6,12 @@ So nothing here measures likeness: a copy has the same sentences, only laid out 
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
+from typing import ClassVar
 
 from llama_index.core.bridge.pydantic import ConfigDict, Field
 from llama_index.core.schema import BaseNode, NodeWithScore, QueryBundle
@@ -18,7 +19,7 @@ from llama_index.core.schema import BaseNode, NodeWithScore, QueryBundle
 from llama_index_hybrid_rerank.analysis import Analyzer, detect_language
 from llama_index_hybrid_rerank.analysis.sentences import sentence_ends
 from llama_index_hybrid_rerank.compat.postprocessors import PicklablePostprocessor
-from llama_index_hybrid_rerank.results import Candidates, pin_count, rescored, text_of
+from llama_index_hybrid_rerank.results import Candidates, document_of, pin_count, rescored, text_of
 from llama_index_hybrid_rerank.support.calls import in_thread
 from llama_index_hybrid_rerank.support.forks import cached_property
 from llama_index_hybrid_rerank.support.options import CheckedOptions
@@ -56,6 +57,7 @@ class DiversityFilter(CheckedOptions, PicklablePostprocessor):
     Args:
         top_n: How many distinct passages to return. By default, all of them.
         threshold: How much of the earlier passage a copy must repeat.
+        max_per_document: The most passages of one file, or else of one `ref_doc_id`.
 
     Example:
         >>> stages = [CrossEncoderRerank(top_n=20), DiversityFilter(top_n=5)]
@@ -66,6 +68,8 @@ class DiversityFilter(CheckedOptions, PicklablePostprocessor):
 
     top_n: int | None = Field(default=None, ge=1)
     threshold: float = Field(default=0.85, gt=0, le=1)
+    max_per_document: int | None = Field(default=None, ge=1)
+    _drops_copies: ClassVar[bool] = True
 
     @classmethod
     def class_name(cls) -> str:
@@ -77,10 +81,21 @@ class DiversityFilter(CheckedOptions, PicklablePostprocessor):
         query = query_bundle.query_str if query_bundle else ""
         # Equal texts can hold different codes in their metadata, which their pins then show.
         seen: dict[int, _SeenPassages] = defaultdict(lambda: _SeenPassages(self.threshold, query))
+        taken: Counter[Hashable] = Counter()
+        surplus: list[str] = []
+
+        def keep(hit: NodeWithScore) -> bool:
+            if taken[document := document_of(hit.node)] == self.max_per_document:
+                surplus.append(hit.node_id)
+                return False
+            is_new = not self._drops_copies or seen[pin_count(hit)].add_if_new(hit.node)
+            taken[document] += is_new
+            return is_new
+
         with stage("diversity", self.class_name(), query=query, before=nodes) as filtering:
-            distinct = Candidates(nodes).first(
-                self.top_n, lambda hit: seen[pin_count(hit)].add_if_new(hit.node)
-            )
+            distinct = Candidates(nodes).first(self.top_n, keep)
+            if self.max_per_document is not None:
+                filtering.details.update(max_per_document=self.max_per_document, surplus=surplus)
             filtering.after = kept = [rescored(nodes[at], nodes[at].score) for at in distinct]
         return kept
 
@@ -88,6 +103,16 @@ class DiversityFilter(CheckedOptions, PicklablePostprocessor):
         self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
     ) -> list[NodeWithScore]:
         return await in_thread(type(self), self._postprocess_nodes, nodes, query_bundle)
+
+
+class DocumentLimit(DiversityFilter):
+    """`max_per_document` alone, for an engine that keeps copies."""
+
+    _drops_copies: ClassVar[bool] = False
+
+    @classmethod
+    def class_name(cls) -> str:
+        return "DocumentLimit"
 
 
 @dataclass(frozen=True)

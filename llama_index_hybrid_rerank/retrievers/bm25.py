@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from llama_index.core import VectorStoreIndex
@@ -16,19 +16,25 @@ from llama_index.core.storage.docstore.types import BaseDocumentStore
 from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.analysis import Analyzer
-from llama_index_hybrid_rerank.analysis.languages import check_same_language
+from llama_index_hybrid_rerank.analysis.detection import main_language, warn_unless_english
+from llama_index_hybrid_rerank.analysis.languages import AUTO, check_same_language
+from llama_index_hybrid_rerank.analysis.synonym_lists import SynonymSource, synonym_groups
+from llama_index_hybrid_rerank.analysis.synonyms import Synonyms, synonyms_for
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.filters.meaning import combine_filters, normalize_filters
 from llama_index_hybrid_rerank.index.following import FollowingStore
 from llama_index_hybrid_rerank.index.lexical import lexical_store_for, writes_through
 from llama_index_hybrid_rerank.index.view import iter_index_nodes
 from llama_index_hybrid_rerank.parent_records import is_parent
+from llama_index_hybrid_rerank.results import interpretation_of, text_of
 from llama_index_hybrid_rerank.retrievers.bm25_folder import load_folder, save_folder
 from llama_index_hybrid_rerank.retrievers.bm25_stock import STOCK_TOKEN_PATTERN, analyzer_for
+from llama_index_hybrid_rerank.retrievers.lexical_search import LexicalSearch
 from llama_index_hybrid_rerank.stores.base import LexicalStore
 from llama_index_hybrid_rerank.stores.embedded.store import BM25Store
+from llama_index_hybrid_rerank.stores.settings import check_same_weights
 from llama_index_hybrid_rerank.support.calls import in_thread
-from llama_index_hybrid_rerank.support.checks import checked_count, checked_path
+from llama_index_hybrid_rerank.support.checks import checked_count, checked_flag, checked_path
 from llama_index_hybrid_rerank.tracing.stage import stage
 
 
@@ -41,9 +47,13 @@ class BM25Retriever(BaseRetriever):
     Args:
         nodes: Nodes to index in memory.
         store: A lexical store to search instead. Its later writes show at once.
-        language: A code, locale or name; by default the store's, or "en".
+        language: A code, locale or name, or "auto" to detect it; by default the store's, or "en".
         similarity_top_k: The most nodes to return.
         filters: Only nodes that pass are returned.
+        typos: Search a near word in place of one that no node which passes has.
+        synonyms: A mapping such as `{"DPO": "encarregado"}`, or a CSV or Solr file's path.
+        phrases: Put the nodes that hold a quoted phrase first.
+        metadata_weights: As for `BM25Store`, for `nodes`.
         stemmer, skip_stemming, token_pattern, tokenizer: As in the stock retriever, for `nodes`.
         callback_manager, objects, object_map, verbose: As in any LlamaIndex retriever.
 
@@ -60,6 +70,10 @@ class BM25Retriever(BaseRetriever):
         language: str | None = None,
         similarity_top_k: int = DEFAULT_SIMILARITY_TOP_K,
         filters: MetadataFilters | None = None,
+        typos: bool = False,
+        synonyms: SynonymSource | None = None,
+        phrases: bool = True,
+        metadata_weights: Mapping[str, float] | None = None,
         stemmer: Any = None,
         skip_stemming: bool = False,
         token_pattern: str | None = None,
@@ -72,6 +86,8 @@ class BM25Retriever(BaseRetriever):
         super().__init__(callback_manager, object_map, objects, verbose)
         self.similarity_top_k = similarity_top_k
         self._filters = normalize_filters(filters)
+        self._typos, self._phrases = checked_flag("typos", typos), checked_flag("phrases", phrases)
+        self._synonym_groups = synonym_groups(synonyms)
         self._token_pattern = None if token_pattern == STOCK_TOKEN_PATTERN else token_pattern
         analysis: dict[str, Any] = {
             "stemmer": stemmer,
@@ -80,13 +96,16 @@ class BM25Retriever(BaseRetriever):
             "tokenizer": tokenizer,
         }
         if nodes is not None and store is None:
-            store = BM25Store(analyzer=analyzer_for(language=language, **analysis))
-            store.add(nodes)
+            store = _new_store(nodes, language, metadata_weights, analysis)
         elif nodes is None and store is not None:
             _check_store(store, language, [name for name, value in analysis.items() if value])
+            if metadata_weights is not None:
+                check_same_weights(metadata_weights, store._known_settings)
         else:
             raise ConfigurationError("Pass exactly one of nodes and store.")
         self._store = store
+        self._synonyms: Synonyms | None = None
+        self._lexical_search()  # or the first question would wait for the synonyms' analysis
 
     @classmethod
     def from_defaults(
@@ -110,7 +129,7 @@ class BM25Retriever(BaseRetriever):
         if sum(source is not None for source in (index, nodes, docstore, store)) != 1:
             raise ConfigurationError("Pass exactly one of index, nodes, docstore and store.")
         if isinstance(index, VectorStoreIndex) and writes_through(index):
-            store = lexical_store_for(index)
+            store = lexical_store_for(index, language=language)
         elif index is not None:
             nodes = _index_nodes(index)
         elif docstore is not None:
@@ -163,6 +182,11 @@ class BM25Retriever(BaseRetriever):
             similarity_top_k=self.similarity_top_k,
             filters=self._filters,
             token_pattern=self._token_pattern,
+            questions={
+                "typos": self._typos,
+                "synonyms": self._synonym_groups,
+                "phrases": self._phrases,
+            },
         )
 
     @property
@@ -192,16 +216,30 @@ class BM25Retriever(BaseRetriever):
         return view
 
     def matched_terms(self, query: str | QueryBundle, node: BaseNode | NodeWithScore) -> list[str]:
-        """The question's terms that a hit holds, in the question's order."""
-        return self._store.matched_terms(
-            query.query_str if isinstance(query, QueryBundle) else query,
-            node.node if isinstance(node, NodeWithScore) else node,
+        """The terms of the question and of its synonyms that a hit holds, in their order."""
+        question = query.query_str if isinstance(query, QueryBundle) else query
+        if isinstance(node, NodeWithScore):
+            question, node = interpretation_of([node], question).corrected, node.node
+        return self._store.matched_terms(self._lexical_search().with_synonyms(question), node)
+
+    def _lexical_search(self) -> LexicalSearch:
+        if self._synonym_groups:  # a store on a server may yet learn of another analyzer
+            analyzer = self._store._known_settings.analyzer
+            self._synonyms = synonyms_for(self._synonym_groups, analyzer, self._synonyms)
+        return LexicalSearch(
+            self._store, self._top_k, self._filters, self._synonyms, self._typos, self._phrases
         )
+
+    def _for_rewrites(self) -> Self:
+        """An LLM makes no typos, and its quotes are not the asker's."""
+        view = object.__new__(type(self))
+        vars(view).update(vars(self), _typos=False, _phrases=False)
+        return view
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         query = query_bundle.query_str
         with stage("retrieve", "bm25", query=query) as step:
-            step.after = hits = self._store.search(query, top_k=self._top_k, filters=self._filters)
+            step.after = hits = self._lexical_search().run(query, step.details)
             if step.listening:
                 step.details["matched_terms"] = self._matches(query, hits)
         return hits
@@ -211,6 +249,23 @@ class BM25Retriever(BaseRetriever):
 
     def _matches(self, query: str, hits: Sequence[NodeWithScore]) -> dict[str, list[str]]:
         return {hit.node_id: self.matched_terms(query, hit) for hit in hits}
+
+
+def _new_store(
+    nodes: Iterable[BaseNode],
+    language: str | None,
+    metadata_weights: Mapping[str, float] | None,
+    analysis: Mapping[str, Any],
+) -> BM25Store:
+    checked = BM25Store._checked_nodes(nodes)
+    if language == AUTO:
+        language = main_language(map(text_of, checked))
+    elif language is None and not any(analysis.values()):
+        warn_unless_english(map(text_of, checked))
+    analyzer = analyzer_for(language=language, **analysis)
+    store = BM25Store(analyzer=analyzer, metadata_weights=metadata_weights)
+    store.add(checked)
+    return store
 
 
 def _check_store(store: object, language: str | None, analysis_options: list[str]) -> None:

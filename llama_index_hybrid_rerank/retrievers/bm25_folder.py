@@ -29,6 +29,7 @@ def save_folder(
     similarity_top_k: int,
     filters: MetadataFilters | None,
     token_pattern: str | None,
+    questions: dict[str, Any],
 ) -> None:
     """Everything goes into one file, which replaces the last one in a single step."""
     if not isinstance(store, BM25Store):
@@ -40,6 +41,7 @@ def save_folder(
         "filters": filters and filters_as_json(filters),
         "token_pattern": token_pattern,
         "analyzer": store.analyzer.settings(),
+        "questions": questions,
     }
     store._save(folder / SAVED_FILE, options)
 
@@ -57,6 +59,7 @@ def load_folder(
             "store": store,
             "similarity_top_k": options["similarity_top_k"],
             "filters": options["filters"] and filters_from_json(options["filters"]),
+            **options.get("questions", {}),
         }, options["token_pattern"]
     if os.path.isfile(folder / STOCK_OPTIONS_FILE):
         stock = read_stock_folder(folder, encoding)

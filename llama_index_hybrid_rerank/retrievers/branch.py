@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 from llama_index.core.retrievers import BaseRetriever, QueryFusionRetriever, VectorIndexRetriever
 from llama_index.core.schema import NodeWithScore, QueryBundle
@@ -18,18 +18,44 @@ from llama_index_hybrid_rerank.compat.indexes import embed_model_of, index_of, s
 from llama_index_hybrid_rerank.compat.qdrant import has_only_async_client
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.filters.meaning import compile_filters, filter_fields
+from llama_index_hybrid_rerank.filters.refill import GROWTH
 from llama_index_hybrid_rerank.fusion import checked_weights
 from llama_index_hybrid_rerank.fusion.adaptive import JUDGED_HITS, lexical_trust
 from llama_index_hybrid_rerank.index.following import FollowingStore
-from llama_index_hybrid_rerank.results import text_of
+from llama_index_hybrid_rerank.results import (
+    document_of,
+    interpretation_of,
+    pin_count,
+    text_of,
+    without_pins,
+)
 from llama_index_hybrid_rerank.retrievers.bm25 import BM25Retriever
 from llama_index_hybrid_rerank.retrievers.dense import DenseRetriever, embedded
 from llama_index_hybrid_rerank.retrievers.stock_filtering import GuardedStore, guarded, narrowed
 from llama_index_hybrid_rerank.support.calls import Call, Calls, Dependency, in_thread
 from llama_index_hybrid_rerank.support.checks import checked_list
+from llama_index_hybrid_rerank.support.deadlines import check_deadline
 from llama_index_hybrid_rerank.tracing.stage import Stage, stage
 
 Hits = list[NodeWithScore]
+
+MAX_SPREAD_DEPTH = 1600
+
+
+class Spread(NamedTuple):
+    """An engine returns `wanted` passages, and at most `per_document` of one document."""
+
+    per_document: int
+    wanted: int
+
+    @property
+    def candidates_per_document(self) -> int:
+        """With some to spare, so that a reranker still has a choice."""
+        return self.per_document + 2
+
+    def is_met_by(self, hits: Hits) -> bool:
+        counts = Counter(document_of(hit.node) for hit in hits).values()
+        return sum(min(count, self.per_document) for count in counts) >= self.wanted
 
 
 class Branch:
@@ -38,12 +64,27 @@ class Branch:
     def __init__(self, retriever: BaseRetriever, weight: float, dependency: Dependency) -> None:
         self.retriever, self.weight, self.dependency = retriever, weight, dependency
         self._filters: tuple[MetadataFilters, ...] = ()
+        self.spread: Spread | None = None
 
     def with_filters(self, filters: MetadataFilters) -> Self:
         view = copy.copy(self)
         view.retriever = narrowed(self.retriever, filters)
         view._filters = (*self._filters, filters)
         return view
+
+    def for_rewrites(self) -> Self:
+        view = copy.copy(self)
+        if isinstance(self.retriever, BM25Retriever):
+            view.retriever = self.retriever._for_rewrites()
+        return view
+
+    @property
+    def is_lexical(self) -> bool:
+        return isinstance(self.retriever, BM25Retriever)
+
+    def by_merit(self, hits: Hits) -> Hits:
+        """The list to fuse. BM25's scores would pass the lift of a phrase off as their spread."""
+        return without_pins(hits) if self.is_lexical and any(map(pin_count, hits[:1])) else hits
 
     def signature(self, query: QueryBundle) -> Hashable:
         """Equal for queries that this retriever cannot tell apart, so that one search serves."""
@@ -55,9 +96,10 @@ class Branch:
         """What adaptive fusion multiplies the weight by. Only BM25's hits tell how it fared."""
         if not isinstance(self.retriever, BM25Retriever):
             return 1.0
-        store = self.retriever.store
-        best = [(set(store.node_terms(hit.node)), text_of(hit.node)) for hit in hits[:JUDGED_HITS]]
-        return lexical_trust(set(store.analyzer(question)), best)
+        best = [hit.node for hit in self.by_merit(hits)[:JUDGED_HITS]]
+        searched = interpretation_of(hits[:1], question).corrected
+        asked, held = self.retriever._lexical_search().coverage(searched, best)
+        return lexical_trust(asked, list(zip(held, map(text_of, best), strict=True)))
 
     def is_exhausted(self, hits: Hits) -> bool:
         """Whether all that `hits` lacks is known to score 0."""
@@ -87,7 +129,20 @@ class Branch:
                 if not has_async_search(retriever):
                     raise
                 hits = asyncio.run(retriever.aretrieve(_own_copy(query)))
-            return self._checked(hits, searching)
+            return self._checked(self._deeper(query, hits), searching)
+
+    def _deeper(self, query: QueryBundle, hits: Hits) -> Hits:
+        """Search again while a few long documents fill the whole list."""
+        if self.spread is None or not isinstance(self.retriever, BM25Retriever | DenseRetriever):
+            return hits
+        retriever = copy.copy(self.retriever)
+        while len(hits) >= retriever.similarity_top_k < MAX_SPREAD_DEPTH:
+            if self.spread.is_met_by(hits):
+                break
+            check_deadline()
+            retriever.similarity_top_k = min(GROWTH * len(hits), MAX_SPREAD_DEPTH)
+            hits = retriever.retrieve(_own_copy(query))
+        return hits
 
     async def _asearch(self, query: QueryBundle) -> Hits:
         with self._stage(query) as searching:

@@ -61,16 +61,16 @@ def exact_matches(retrievers: Sequence[BM25Retriever], question: str) -> list[No
     """
     check_query(question)
     nodes: dict[str, BaseNode] = {}
-    held: dict[str, set[str]] = {}
+    held: dict[str, set[object]] = {}
     for retriever in retrievers:
         for search in _lookups(retriever, question):
-            hits, term = search.on(retriever._store), search.query[0]
+            hits = search.on(retriever._store)
             if len(hits) <= MAX_DOCUMENT_FREQUENCY:
                 for hit in hits:
                     if _leads_elsewhere(hit.node, retriever):
                         continue
                     nodes.setdefault(hit.node_id, hit.node)
-                    held.setdefault(hit.node_id, set()).add(term)
+                    held.setdefault(hit.node_id, set()).add(search.query)
     return [PinnedNode(node=nodes[key], exact_matches=len(terms)) for key, terms in held.items()]
 
 
@@ -80,8 +80,7 @@ def planned_searches(
     """The search for the question in `store`, and the look-ups of its codes there."""
     for retriever in retrievers:
         if retriever._store is store:
-            whole = Search(question, retriever.similarity_top_k, retriever._filters)
-            return [whole, *_lookups(retriever, question)]
+            return [retriever._lexical_search().first(question), *_lookups(retriever, question)]
     return []
 
 

@@ -1,7 +1,7 @@
 """Hybrid search: several retrievers and queries side by side, fused into one list."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, Literal, Self
@@ -17,14 +17,15 @@ from llama_index.core.retrievers.fusion_retriever import FUSION_MODES
 from llama_index.core.schema import IndexNode, NodeWithScore, QueryBundle
 from llama_index.core.vector_stores.types import MetadataFilters
 
+from llama_index_hybrid_rerank.analysis.synonym_lists import SynonymSource, synonym_groups
 from llama_index_hybrid_rerank.errors import ConfigurationError, FilterError
 from llama_index_hybrid_rerank.filters.meaning import normalize_filters
 from llama_index_hybrid_rerank.fusion import ADAPTIVE, checked_mode, checked_rrf_k
 from llama_index_hybrid_rerank.index.checking import one_request
 from llama_index_hybrid_rerank.index.lexical import lexical_store_for
-from llama_index_hybrid_rerank.results import NodeKey, merge_hits, pin_count
+from llama_index_hybrid_rerank.results import NodeKey, interpreted, merge_hits, pin_count
 from llama_index_hybrid_rerank.retrievers.bm25 import BM25Retriever
-from llama_index_hybrid_rerank.retrievers.branch import branches_of
+from llama_index_hybrid_rerank.retrievers.branch import Spread, branches_of
 from llama_index_hybrid_rerank.retrievers.dense import DenseRetriever
 from llama_index_hybrid_rerank.retrievers.exact_matches import (
     can_look_up,
@@ -78,6 +79,7 @@ class HybridFusionRetriever(QueryFusionRetriever):
     """
 
     mode: FUSION_MODES | str  # type: ignore[assignment]
+    _per_document: int | None = None
 
     def __init__(
         self,
@@ -146,17 +148,22 @@ class HybridFusionRetriever(QueryFusionRetriever):
         retriever_top_k: int | None = None,
         exact_identifiers: bool = True,
         refresh_interval: float | None = None,
+        typos: bool = False,
+        synonyms: SynonymSource | None = None,
+        phrases: bool = True,
+        metadata_weights: Mapping[str, float] | None = None,
         **kwargs: Any,
     ) -> Self:
         """Fuse dense search and BM25, in that order, over the nodes of `index`.
 
         Args:
             index: Nothing in it is embedded again.
-            language: The language of the text. Unset: the store's, else English.
+            language: The language of the text, or "auto". Unset: the store's, else English.
             store: A lexical store to use. Unset: the index's own, else a new one in memory.
             filters: Applied on both sides.
             retriever_top_k: The depth of each search. Unset: 100, or `similarity_top_k` if larger.
             refresh_interval: Seconds between looks for what other processes wrote.
+            typos, synonyms, phrases, metadata_weights: As for `BM25Retriever`.
             **kwargs: The constructor's other options.
         """
         top_k = checked_count("similarity_top_k", similarity_top_k)
@@ -164,15 +171,20 @@ class HybridFusionRetriever(QueryFusionRetriever):
         dense = DenseRetriever(index, similarity_top_k=checked_count("retriever_top_k", depth))
         # Building BM25 can take minutes, so a bad option is found before it.
         cls([dense, dense], similarity_top_k=top_k, **kwargs).with_filters(filters)
+        synonyms = synonym_groups(synonyms)
         lexical = BM25Retriever(
             store=lexical_store_for(
                 index,
                 language=language,
                 store=store,
+                metadata_weights=metadata_weights,
                 refresh_interval=refresh_interval,
                 degrade=kwargs.get("on_error") == "degrade",
             ),
             similarity_top_k=depth,
+            typos=typos,
+            synonyms=synonyms,
+            phrases=phrases,
             object_map=dense.object_map,
         )
         kwargs.setdefault("callback_manager", dense.callback_manager)
@@ -205,6 +217,12 @@ class HybridFusionRetriever(QueryFusionRetriever):
         with self._one_request(query_bundle):
             run_all(list(self._calls(request)))
         return request
+
+    def _spread_over_documents(self, spread: Spread) -> None:
+        """For an engine with `max_per_document`: leave it enough documents to refill from."""
+        self._per_document = spread.candidates_per_document
+        for branch in self._branches:
+            branch.spread = spread
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         return self._fused(self.search(query_bundle))
@@ -249,6 +267,7 @@ class HybridFusionRetriever(QueryFusionRetriever):
                 top_k=self.similarity_top_k,
                 pinned=request.pinned(),
                 key=self.key,
+                per_document=self._per_document,
             )
             fusing.after = merged.hits
             if fusing.listening:
@@ -259,7 +278,9 @@ class HybridFusionRetriever(QueryFusionRetriever):
                     for node_id, shares in merged.shares.items()
                 }
                 fusing.details["pinned"] = [hit.node_id for hit in merged.hits if pin_count(hit)]
-        return merged.hits
+        taken_for = request.interpretation()
+        is_as_typed = taken_for.understood == taken_for.typed
+        return merged.hits if is_as_typed else interpreted(merged.hits, taken_for)
 
     def _lexical_retrievers(self) -> list[BM25Retriever]:
         return [part for part in self.retrievers if can_look_up(part)]

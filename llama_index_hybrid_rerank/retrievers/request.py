@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, takewhile
 
@@ -12,7 +12,13 @@ from llama_index.core.schema import QueryBundle
 from llama_index_hybrid_rerank.compat.blocking import llm_blocks
 from llama_index_hybrid_rerank.errors import HybridRerankError
 from llama_index_hybrid_rerank.ranking import Traits
-from llama_index_hybrid_rerank.results import pin_count
+from llama_index_hybrid_rerank.results import (
+    Interpretation,
+    PinnedNode,
+    interpretation_of,
+    pin_count,
+)
+from llama_index_hybrid_rerank.retrievers.bm25 import BM25Retriever
 from llama_index_hybrid_rerank.retrievers.branch import Branch, Hits
 from llama_index_hybrid_rerank.rewriting.base import Rewriter
 from llama_index_hybrid_rerank.support.calls import Call, Calls, Dependency
@@ -43,6 +49,7 @@ class Request:
         self.question = question
         self.failures: list[SkippedError] = []
         self._branches = [branch for branch in branches if branch.weight > 0]
+        self._lexical = [b.retriever for b in branches if isinstance(b.retriever, BM25Retriever)]
         self._degrade, self._on_loop = degrade, on_loop
         self._rewrites: dict[Dependency, list[QueryBundle]] = {}
         self._results: dict[tuple[Branch, Hashable], Hits | Exception | None] = {}
@@ -50,11 +57,16 @@ class Request:
 
     def searches(self, query: QueryBundle) -> Iterator[Call]:
         """A call for each retriever that has not yet been given the same query."""
+        embedded, glossed = query, self._with_synonyms(query.query_str)
+        if glossed != query.query_str and query.custom_embedding_strs is None:
+            embedded = replace(query, custom_embedding_strs=[glossed])
         for branch in self._branches:
             key = (branch, branch.signature(query))
             if key not in self._results:
                 self._results[key] = None
-                yield branch.call(query, partial(self._searched, key), on_loop=self._on_loop)
+                searcher = branch if query is self.question else branch.for_rewrites()
+                given, then = query if branch.is_lexical else embedded, partial(self._searched, key)
+                yield searcher.call(given, then, on_loop=self._on_loop)
 
     def rewriting(self, rewriter: Rewriter, dependency: Dependency, llm: LLM) -> Call:
         """The call that asks the LLM, and leads to the searches for its rewrites."""
@@ -89,7 +101,7 @@ class Request:
                     errors.append(outcome)
                 elif outcome is not None:
                     name = branch.dependency.name + suffix
-                    lists.append(HitList(name, outcome, weight, branch))
+                    lists.append(HitList(name, branch.by_merit(outcome), weight, branch))
         if errors and not lists:
             raise errors[0]
         for error in errors:
@@ -99,18 +111,41 @@ class Request:
     def traits(self, lists: Sequence[HitList]) -> list[Traits]:
         """For adaptive fusion. Trust is earned on the question, and holds for its rewrites too."""
         trust = dict.fromkeys(self._branches, 1.0)
-        for branch in self._branches:
-            hits = self._results[branch, branch.signature(self.question)]
-            if isinstance(hits, list):
-                trust[branch] = branch.trust(self.question.query_str, hits)
+        for branch, hits in self._first_lists():
+            trust[branch] = branch.trust(self.question.query_str, hits)
         return [Traits(trust[one.branch], one.branch.is_exhausted(one.hits)) for one in lists]
 
-    def pinned(self) -> Hits:
-        """Our own exact matches, and those of nested fusions for the question as it was asked."""
-        outcomes = [self._results[b, b.signature(self.question)] for b in self._branches]
-        # Pinned hits lead their list, so the rest of it need not be read.
-        leaders = [takewhile(pin_count, hits) for hits in outcomes if isinstance(hits, list)]
-        return list(chain(self._matches, *leaders))
+    def pinned(self, *, codes: bool = True, phrases: bool = True) -> Hits:
+        """The holders of the question's codes, here or in a nested fusion, and of its phrases."""
+        leaders: dict[bool, Hits] = {False: list(self._matches), True: []}
+        for branch, hits in self._first_lists():
+            # Pinned hits lead their list, so the rest of it need not be read.
+            leaders[branch.is_lexical] += takewhile(pin_count, hits)
+        of_codes, of_phrases = leaders[False] * codes, leaders[True] * phrases
+        more = {hit.node_id: pin_count(hit) for hit in of_phrases}
+        return of_phrases + [
+            PinnedNode(node=hit.node, exact_matches=pin_count(hit) + more.get(hit.node_id, 0))
+            for hit in of_codes
+        ]
+
+    def interpretation(self, *, corrected: bool = True) -> Interpretation:
+        """What BM25 took the question for. Its synonyms hold even if it was not searched."""
+        typed = self.question.query_str
+        best = [hit for _, hits in self._first_lists() for hit in hits[:1] if corrected]
+        found = interpretation_of(best, typed)
+        if found.understood == typed:
+            return found._replace(understood=self._with_synonyms(typed))
+        return found
+
+    def _first_lists(self) -> Iterator[tuple[Branch, Hits]]:
+        """Those that came back for the question as it was asked."""
+        for branch in self._branches:
+            if isinstance(hits := self._results[branch, branch.signature(self.question)], list):
+                yield branch, hits
+
+    def _with_synonyms(self, text: str) -> str:
+        listed = (one for one in self._lexical if one._synonym_groups)
+        return next((one._lexical_search().with_synonyms(text) for one in listed), text)
 
     def _searched(self, key: tuple[Branch, Hashable], call: Call) -> None:
         self._results[key] = self._failure("retrieve", call) or call.result()

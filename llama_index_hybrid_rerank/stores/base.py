@@ -1,18 +1,22 @@
 """The interface of a lexical store."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Self, TypeVar
+from itertools import islice
+from statistics import fmean
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 from llama_index.core.schema import BaseNode, MetadataMode, NodeRelationship, NodeWithScore
+from llama_index.core.utils import iter_batch
 from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.analysis import Analyzer
 from llama_index_hybrid_rerank.errors import InputError
 from llama_index_hybrid_rerank.filters.own_fields import same_value
-from llama_index_hybrid_rerank.stores.settings import StoreSettings
-from llama_index_hybrid_rerank.stores.text import check_node, check_query, searchable_text
+from llama_index_hybrid_rerank.stores.settings import StoreSettings, weighted_terms
+from llama_index_hybrid_rerank.stores.text import check_node, check_query
 from llama_index_hybrid_rerank.support.calls import in_thread
 from llama_index_hybrid_rerank.support.checks import checked_count
 
@@ -26,6 +30,24 @@ _LINKS = (
     NodeRelationship.NEXT,
 )
 
+_TERMS_PER_SEARCH = 500  # OpenSearch takes 1,024
+_HOLDERS_READ, _NODES_SAMPLED = 20, 100
+
+
+class TermStatistics(NamedTuple):
+    """BM25's weight of each term that some node holds, and the nodes' mean number of terms."""
+
+    weights: Mapping[str, float]
+    mean_length: float
+
+
+class Query(Hashable, Protocol):
+    """A search that is made of a store's plain ones."""
+
+    def on(
+        self, store: "LexicalStore", top_k: int, filters: MetadataFilters | None
+    ) -> list[NodeWithScore]: ...
+
 
 class LexicalStore(ABC):
     """Nodes, searched by BM25 over an analyzer's terms. Safe to share between threads.
@@ -35,6 +57,7 @@ class LexicalStore(ABC):
 
     analyzer: Analyzer
     metadata_keys: Sequence[str] | None = None
+    metadata_weights: Mapping[str, float] | None = None
 
     @property
     def settings(self) -> StoreSettings:
@@ -110,7 +133,7 @@ class LexicalStore(ABC):
 
     def node_terms(self, node: BaseNode) -> list[str]:
         """The terms under which a node is indexed."""
-        return self.analyzer(searchable_text(node, self.metadata_keys))
+        return weighted_terms(node, self.analyzer, self.metadata_keys, self.metadata_weights)
 
     def matched_terms(self, query: str, node: BaseNode) -> list[str]:
         """The query's terms that the node holds, in the query's order."""
@@ -144,6 +167,61 @@ class LexicalStore(ABC):
 
     def __exit__(self, *_exception: object) -> None:
         self.close()
+
+    # What typos, synonyms and phrases need. Each is worked out here from plain searches, so that
+    # it holds for any store, and a store that has a shorter way overrides it.
+
+    @property
+    def _known_settings(self) -> StoreSettings:
+        """`settings`, or those that were asked for while a server cannot say."""
+        return settings_of(self)
+
+    def _run(
+        self, query: Query, top_k: int, filters: MetadataFilters | None
+    ) -> list[NodeWithScore]:
+        return query.on(self, top_k, filters)
+
+    def _search_all(
+        self, words: str, top_k: int, filters: MetadataFilters | None
+    ) -> list[NodeWithScore]:
+        """`search`, which may leave out the nodes that lack one of the words."""
+        return self.search(words, top_k=top_k, filters=filters)
+
+    def _lacking(
+        self, terms: Collection[str], filters: MetadataFilters | None, hits: Sequence[NodeWithScore]
+    ) -> set[str]:
+        """The terms that no node which passes holds. `hits` are some that do pass."""
+        left = set(terms)
+        for hit in hits[:_HOLDERS_READ]:
+            if left:
+                left.difference_update(self.node_terms(hit.node))
+        return left - LexicalStore._holders(self, left, filters).keys()
+
+    def _holders(self, terms: Collection[str], filters: MetadataFilters | None) -> dict[str, int]:
+        """For each term that is held, by how many nodes that pass, or by at least how many."""
+        counts: Counter[str] = Counter()
+        for batch in iter_batch(sorted(terms), _TERMS_PER_SEARCH):
+            left = set(batch)
+            while left:
+                hits = self.search_terms(sorted(left), top_k=_HOLDERS_READ, filters=filters)
+                found = [t for hit in hits for t in left.intersection(self.node_terms(hit.node))]
+                counts.update(found)
+                left = left.difference(found) if found and len(hits) == _HOLDERS_READ else set()
+        return counts
+
+    def _statistics(self, terms: Collection[str]) -> TermStatistics:
+        """A term's best hit scores its weight times a saturation that the node's text gives."""
+        scoring, mean_length, weights = settings_of(self).scoring, self._mean_length() or 1.0, {}
+        for term in terms:
+            for hit in self.search_terms([term], top_k=1):
+                if count := (held := self.node_terms(hit.node)).count(term):
+                    saturation = scoring.saturation(count, len(held), mean_length)
+                    weights[term] = (hit.score or 0) / float(saturation)
+        return TermStatistics(weights, mean_length)
+
+    def _mean_length(self) -> float:
+        sample = islice(self.iter_nodes(), _NODES_SAMPLED)
+        return fmean([len(self.node_terms(node)) for node in sample] or [0])
 
     @staticmethod
     def _checked_nodes(nodes: Iterable[BaseNode]) -> list[BaseNode]:
@@ -210,7 +288,7 @@ def settings_of(store: LexicalStore) -> StoreSettings:
 
 def _settings_from_attributes(store: LexicalStore) -> StoreSettings:
     """Those of a user's own class, which need not have `k1`, `b` or `method`."""
-    names = ("k1", "b", "method", "metadata_keys")
+    names = ("k1", "b", "method", "metadata_keys", "metadata_weights")
     held = {name: value for name in names if (value := getattr(store, name, None)) is not None}
     return StoreSettings(analyzer=store.analyzer, **held)
 

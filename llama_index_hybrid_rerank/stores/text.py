@@ -1,21 +1,23 @@
 """Which text of a node is searched, and how much text is accepted."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from llama_index.core.schema import BaseNode, MetadataMode
 
 from llama_index_hybrid_rerank.errors import InputError
 
-# Raise this when `searchable_text` picks other text from the same node: stores then rebuild.
-TEXT_RULES_VERSION = 2
+# Raise this when `searched_fields` picks other text from the same node: stores then rebuild.
+TEXT_RULES_VERSION = 3
 
 MAX_QUERY_CHARS = 100_000
 MAX_NODE_CHARS = 10_000_000
 
 _HEADINGS_KEY = "header_path"  # it may look like a file's path, and is the section's title
 _PATH_KEY = re.compile(r"(?:^|file_?|source_|doc_)(?:path|dir|directory|folder)$", re.IGNORECASE)
+_FILE_KEY = re.compile(r"file[_ ]?(?:name|path)", re.IGNORECASE)
+_SUFFIX = re.compile(r"(?<=.)(?:\.tar)?\.(?=\d?[A-Za-z])[A-Za-z0-9]{1,8}$")
 _PROSE_KEY = re.compile(
     r"(?:^|[\W_])(?:title|heading|section|topic|subject|summary|description|question"
     r"|t[ií]tulo|se[cç][aã]o|t[oó]pico|assunto|resumo|descri[cç][aã]o|pergunta)s?$",
@@ -54,27 +56,59 @@ def check_node(node: BaseNode) -> BaseNode:
     return node
 
 
-def searchable_text(node: BaseNode, metadata_keys: Sequence[str] | None = None) -> str:
-    """A node's text and metadata values, never its key names.
+def searched_fields(
+    node: BaseNode,
+    metadata_keys: Sequence[str] | None = None,
+    metadata_weights: Mapping[str, float] | None = None,
+) -> dict[float, str]:
+    """A node's text and metadata values, never its key names, by their weight.
 
-    Without `metadata_keys`, the values are those that the embedding model sees, less file paths.
+    Without `metadata_keys`, the values are those that the embedding model sees, less file paths,
+    and the file's name. A key that has a weight is searched either way.
     """
     check_node(node)
-    parts = [node.get_content(MetadataMode.NONE)]
-    if metadata_keys is not None:
-        for key in metadata_keys:
-            parts.extend(_strings(node.metadata.get(key)))
-    else:
-        for key, value in node.metadata.items():
-            if key not in node.excluded_embed_metadata_keys:
-                parts.extend(text for text in _strings(value) if not _is_path(key, text))
-    text = "\n".join(parts)
-    if len(text) > MAX_NODE_CHARS:
+    weights, metadata = metadata_weights or {}, node.metadata
+    parts: dict[float, list[str]] = {1: [node.get_content(MetadataMode.NONE)]}
+    file_keys = [key for key in metadata if _FILE_KEY.fullmatch(key)]
+    for key in dict.fromkeys([*(metadata if metadata_keys is None else metadata_keys), *weights]):
+        if metadata_keys is not None and key in metadata_keys:
+            values = list(_strings(metadata.get(key)))
+        elif key in file_keys or (key in node.excluded_embed_metadata_keys and key not in weights):
+            continue
+        else:
+            values = [text for text in _strings(metadata.get(key)) if not _is_path(key, text)]
+        parts.setdefault(weights.get(key, 1), []).extend(values)
+    if file_keys and not set(file_keys).intersection(metadata_keys or ()):
+        given = (weight for key, weight in weights.items() if _FILE_KEY.fullmatch(key))
+        weight = max(given, default=int(metadata_keys is None))
+        parts.setdefault(weight, []).extend(_file_name(metadata, file_keys))
+    fields = {weight: "\n".join(texts) for weight, texts in parts.items() if weight and texts}
+    if (length := sum(map(len, fields.values()))) > MAX_NODE_CHARS:
         raise InputError(
-            f"Node {node.node_id!r} has {len(text):,} characters; the limit is "
+            f"Node {node.node_id!r} has {length:,} characters; the limit is "
             f"{MAX_NODE_CHARS:,}. Split it with a chunker."
         )
-    return text
+    return fields
+
+
+def searchable_text(
+    node: BaseNode,
+    metadata_keys: Sequence[str] | None = None,
+    metadata_weights: Mapping[str, float] | None = None,
+) -> str:
+    """`searched_fields`, as one text."""
+    return "\n".join(searched_fields(node, metadata_keys, metadata_weights).values())
+
+
+def _file_name(metadata: Mapping[str, Any], keys: Sequence[str]) -> list[str]:
+    """Once, without folders or extension. A path that has no extension may end in a folder."""
+    for key in sorted(keys, key=lambda key: "name" not in key.lower()):
+        for value in _strings(metadata[key]):
+            address = value.partition("?")[0] if "://" in value else value
+            name, had_extension = _SUFFIX.subn("", _names(address.strip())[-1])
+            if name and (had_extension or "name" in key.lower()):
+                return [name]
+    return []
 
 
 def _is_path(key: str, text: str) -> bool:

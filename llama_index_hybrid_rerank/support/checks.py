@@ -25,6 +25,12 @@ def checked_count(name: str, value: object, *, minimum: int = 1) -> int:
     return int(value)
 
 
+def checked_flag(name: str, value: object) -> bool:
+    if value not in (True, False):
+        raise ConfigurationError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
 def checked_positive(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise ConfigurationError(f"{name} must be a finite number above 0, not {value!r}")

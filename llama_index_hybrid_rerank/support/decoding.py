@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 from llama_index_hybrid_rerank.errors import InputError
 
@@ -11,6 +12,21 @@ _BINARY_SHARE = 0.05
 _GARBLED = re.compile("^(?:ï»¿|ÿþ|þÿ)|â€|[a-z]Ã|Ã[¡¢£§©ªµº‡ƒ‰Š]")
 # Controls (so no escape sequence), overrides of the text's direction, and broken surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """A file's content, refusing what is missing or larger than `limit`."""
+    try:
+        if path.stat().st_size > limit:
+            raise InputError(f"{path} is larger than the limit of {limit >> 20} MB.")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def read_text(path: Path, limit: int) -> str:
+    """A file in UTF-8, UTF-16 or Windows-1252."""
+    return decode(read_bytes(path, limit), path).replace("\ufeff", "").rstrip("\x1a")
 
 
 def decode(data: bytes, name: object) -> str:

@@ -28,6 +28,16 @@ def outcome(query: QueryTrace) -> str:
 def notes(stage: StageEvent) -> list[str]:
     """What a stage has to say beside its list."""
     said = [f"rewrite: {text}" for text in stage.details.get("rewrites", ())]
+    details = stage.details
+    said += [
+        f"corrected: {typed} → {word}" for typed, word in details.get("corrections", {}).items()
+    ]
+    said += [f"synonyms: {a} = {', '.join(b)}" for a, b in details.get("synonyms", {}).items()]
+    said += [f"phrase: {phrase}" for phrase in details.get("phrases", ())]
+    if question := details.get("question"):
+        said.append(f"read as: {question}")
+    if limit := details.get("max_per_document"):
+        said.append(f"at most {limit} of a document")
     if weights := stage.details.get("weights"):
         said.append(f"weights: {', '.join(f'{name} {one:.2f}' for name, one in weights.items())}")
     if stage.kind != "cut" and stage.dropped_ids and not stage.error:
@@ -46,6 +56,10 @@ def facts(stage: StageEvent, node_id: str) -> list[str]:
         said.append(f"matched {', '.join(terms)}")
     if shares := stage.details.get("shares", {}).get(node_id):
         said.append(" + ".join(f"{name} {share:.4g}" for name, share in shares.items()))
+    if (factor := stage.details.get("factors", {}).get(node_id)) is not None:
+        said.append(f"boost factor {factor:.3g}")
+    if node_id in stage.details.get("pinned", ()):
+        said.append("pinned")
     score = stage.details.get("model_scores", {}).get(node_id)
     if score is not None and score != stage.after_scores[stage.after_ids.index(node_id)]:
         said.append(f"model score {score:.4g}")
@@ -99,8 +113,9 @@ def story(query: QueryTrace, node_id: str) -> str:
         elif stage.kind == "retrieve":
             lines.append(f"{name}: not among its {len(stage.after_ids)}")
         elif present or node_id in stage.before_ids:
-            lines.append(f"{name}: {_why_dropped(stage)}")
-            fate, present = f"{_why_dropped(stage)} ({name})", False
+            why = _why_dropped(stage, node_id)
+            lines.append(f"{name}: {why}")
+            fate, present = f"{why} ({name})", False
     if node_id in query.final_ids:
         rank = query.final_ids.index(node_id) + 1
         fate = f"returned at rank {rank}{', and cited' if rank in query.cited_positions else ''}"
@@ -110,12 +125,15 @@ def story(query: QueryTrace, node_id: str) -> str:
     return "\n  ".join(map(printable_line, [title, *lines]))
 
 
-def _why_dropped(stage: StageEvent) -> str:
+def _why_dropped(stage: StageEvent, node_id: str) -> str:
+    if node_id in stage.details.get("surplus", ()):
+        return f"dropped, as its document already had {stage.details['max_per_document']}"
     if stage.kind == "threshold" and "min_score" in stage.details:
         return f"dropped for a score under {stage.details['min_score']:.4g}"
     reasons = {
         "cut": "ranked too low",
         "fuse": "ranked too low",
+        "boost": "ranked too low",
         "diversity": "dropped as a near copy or past the top n",
         "parents": "replaced by its parent",
     }

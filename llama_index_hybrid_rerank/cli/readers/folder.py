@@ -20,6 +20,7 @@ class SourceFile(NamedTuple):
 
     path: Path
     stamp: str
+    modified: float
 
 
 @dataclass
@@ -64,7 +65,7 @@ def list_folder(folder: Path) -> FolderListing:
                 continue
             if path.suffix.lower() in READERS and stat.S_ISREG(status.st_mode):
                 stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-                listing.files[name_of(path)] = SourceFile(path, stamp)
+                listing.files[name_of(path)] = SourceFile(path, stamp, status.st_mtime)
             else:
                 listing.other_types.append(name_of(path))
     return listing

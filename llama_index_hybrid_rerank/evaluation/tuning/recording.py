@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Sequence
+from functools import partial
 from time import perf_counter
 
 from llama_index.core.schema import NodeWithScore, QueryBundle
@@ -15,7 +17,13 @@ from llama_index_hybrid_rerank.evaluation.runner import asking
 from llama_index_hybrid_rerank.evaluation.tuning.grid import Fusion
 from llama_index_hybrid_rerank.pipeline import HybridQueryEngine
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank, checked_scores
-from llama_index_hybrid_rerank.results import pin_count, scored_hit, text_of
+from llama_index_hybrid_rerank.results import (
+    document_of,
+    interpreted,
+    pin_count,
+    scored_hit,
+    text_of,
+)
 from llama_index_hybrid_rerank.retrievers.hybrid import HybridFusionRetriever
 from llama_index_hybrid_rerank.tracing.stage import stage
 
@@ -43,12 +51,31 @@ class Recording:
             ranking.Search([(hit.node_id, hit.score) for hit in one.hits], one.query_weight, known)
             for one, known in zip(rankings, traits, strict=True)
         ]
-        self.pins = {hit.node_id: pin_count(hit) for hit in request.pinned()}
+        self._pins = {
+            (codes, phrases): _counts(request.pinned(codes=codes, phrases=phrases))
+            for codes in (False, True)
+            for phrases in (False, True)
+        }
+        self.pins = self._pins[True, False]  # those that `exact_identifiers` decides on
+        self._per_document = retriever._per_document
         lists = [*(one.hits for one in rankings), request.pinned()]
         self.nodes = {hit.node_id: hit.node for hits in lists for hit in hits}
         self.text = {key: text_of(node) for key, node in self.nodes.items()}.__getitem__
         self.scores: dict[str, float | None] = {}
         self.model_seconds = 0.0
+        self._taken_for = request.interpretation()
+        self._uncorrected = None
+        if self._taken_for.corrected != question.text:
+            self._uncorrected = twin = copy.copy(self)
+            twin._taken_for, twin.scores = request.interpretation(corrected=False), {}
+
+    @property
+    def pairs_scored(self) -> int:
+        return len(self.scores) + (len(self._uncorrected.scores) if self._uncorrected else 0)
+
+    def under(self, fusion: Fusion) -> Recording:
+        """Where BM25 is not searched no typo is corrected, and the model has other scores."""
+        return self if fusion.lexical_weight else self._uncorrected or self
 
     def fused(self, fusion: Fusion, depth: int) -> list[ranking.Entry]:
         """The fused list, good for any cut up to `depth`."""
@@ -56,15 +83,19 @@ class Recording:
             search._replace(weight=search.weight * fusion.weight(side))
             for search, side in zip(self._searches, self._sides, strict=True)
         ]
-        pins = self.pins if fusion.exact_identifiers else {}
-        return ranking.fused(searches, pins, mode=fusion.mode, rrf_k=fusion.rrf_k, depth=depth)
+        pins = self._pins[fusion.exact_identifiers, fusion.lexical_weight > 0]
+        fuse = partial(ranking.fused, searches, pins, mode=fusion.mode, rrf_k=fusion.rrf_k)
+        if self._per_document is None:
+            return fuse(depth=depth)
+        return ranking.spread(fuse(), self._per_document, lambda key: document_of(self.nodes[key]))
 
     def score(self, reranker: BaseRerank, keys: Iterable[str]) -> None:
         """Add to `scores` those of `keys` that it lacks."""
         if missing := [key for key in keys if key not in self.scores]:
             started = perf_counter()
             with asking(self.question):
-                scores = reranker.score(self.question.text, [self.nodes[key] for key in missing])
+                nodes = [self.nodes[key] for key in missing]
+                scores = reranker.score(self._taken_for.understood, nodes)
                 scores = checked_scores(scores, len(missing), reranker)
             self.model_seconds += perf_counter() - started
             self.scores.update(zip(missing, scores, strict=True))
@@ -83,6 +114,8 @@ class Recording:
 
     def replay(self, engine: HybridQueryEngine) -> tuple[list[NodeWithScore], float]:
         """What `engine.retrieve` would return, and an estimate of the seconds it would take."""
+        if (other := self.under(Fusion.of(engine.config))) is not self:
+            return other.replay(engine)
         count, stages = engine.retriever.similarity_top_k, engine.node_postprocessors
         entries = ranking.first(self.fused(Fusion.of(engine.config), count), count)
         seconds = self.search_seconds
@@ -92,11 +125,16 @@ class Recording:
             seconds += len(pool) * self.model_seconds / max(len(self.scores), 1)
             stages = stages[1:]
         hits = [scored_hit(self.nodes[entry.key], entry) for entry in entries]
+        hits = interpreted(hits, self._taken_for)
         started = perf_counter()
         with asking(self.question):
             for later in stages:
                 hits = later.postprocess_nodes(hits, QueryBundle(self.question.text))
         return hits, seconds + perf_counter() - started
+
+
+def _counts(pinned: Iterable[NodeWithScore]) -> dict[str, int]:
+    return {hit.node_id: pin_count(hit) for hit in pinned}
 
 
 def refuse_degraded(failures: Sequence[object]) -> None:

@@ -112,10 +112,12 @@ class Sweep:
         pools = {
             row: recording.pool(lists[row], rerankers[row]) for row in lists if row in rerankers
         }
-        if pools:  # All in one request, which a hosted model bills once.
-            recording.score(rerankers[0], dict.fromkeys(chain.from_iterable(pools.values())))
+        readers = {row: recording.under(alike[row].fusion) for row in pools}
+        for reader in dict.fromkeys(readers.values()):  # One request, which a model bills once.
+            read = (pool for row, pool in pools.items() if readers[row] is reader)
+            reader.score(rerankers[0], dict.fromkeys(chain.from_iterable(read)))
         for row, pool in pools.items():
-            lists[row] = recording.reranked(lists[row], pool, rerankers[row])
+            lists[row] = readers[row].reranked(lists[row], pool, rerankers[row])
         tops = {row: self._top(entries) for row, entries in lists.items()}
         return [tops[rows[candidate]] for candidate in alike]
 

@@ -143,7 +143,7 @@ def tune(
     gain = paired_difference(*(list(r.scores(target.name).values()) for r in (held_out, untuned)))
     best = choose(scores, sweep.candidates) if gain.significant and gain.mean > 0 else 0
     tuned = sweep.candidates[best].applied_to(config) if best else config
-    old = config.model_dump()
+    old = dict(config)
     return Tuning(
         config=tuned,
         metric=target.name,
@@ -153,7 +153,7 @@ def tune(
         gain=gain,
         changes={name: (old[name], new) for name, new in tuned if new != old[name]},
         settings_tried=len(sweep.candidates),
-        pairs_scored=sum(len(recording.scores) for recording in recordings),
+        pairs_scored=sum(recording.pairs_scored for recording in recordings),
     )
 
 

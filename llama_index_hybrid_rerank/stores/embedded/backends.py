@@ -35,7 +35,7 @@ from llama_index_hybrid_rerank.stores.embedded.manifest import (
     write_state,
 )
 from llama_index_hybrid_rerank.stores.embedded.node_codec import RECORD, Fetch, live_pages
-from llama_index_hybrid_rerank.stores.embedded.sqlite_file import OPTIONS
+from llama_index_hybrid_rerank.stores.embedded.sqlite_file import OPTIONS, SETTINGS
 from llama_index_hybrid_rerank.stores.embedded.stamps import read_stamps, write_stamps
 from llama_index_hybrid_rerank.stores.settings import RequestedSettings, StoreSettings
 
@@ -232,11 +232,16 @@ class FileBackend:
         self._state = read_state(
             connection, self.settings, FileState(IndexSnapshot(self.settings.scoring))
         )
+        takes_weights = self._takes_weights(connection)
         connection.rollback()
         connection.execute("PRAGMA journal_mode = WAL").fetchall()
-        if self._reindexed(self._state):
+        if takes_weights or self._reindexed(self._state):
             with suppress(sqlite3.OperationalError):  # a full or read-only disk: search anyway
                 self._store_reindexed(connection)
+
+    def _takes_weights(self, connection: sqlite3.Connection) -> bool:
+        stored = sqlite_file.read_json(connection, SETTINGS)
+        return bool(self.settings.metadata_weights) and "metadata_weights" not in stored
 
     def _reindexed(self, state: FileState) -> set[Segment]:
         ours = analysis_of(self.settings)
@@ -245,6 +250,8 @@ class FileBackend:
     def _store_reindexed(self, connection: sqlite3.Connection) -> None:
         """Keep the postings that had to be made again, so that the next process opens quickly."""
         before = self._begin_write(connection)
+        if self._takes_weights(connection):
+            write_settings(connection, self.settings)
         reindexed = self._reindexed(before)
         # A copy of a segment is not listed yet, so it is written and the original is dropped.
         parts = [

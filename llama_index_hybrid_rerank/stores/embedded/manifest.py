@@ -75,13 +75,16 @@ def read_settings(
 
 
 def write_settings(connection: sqlite3.Connection, settings: StoreSettings) -> None:
-    stored = {"analyzer": settings.analyzer.settings(), "metadata_keys": settings.metadata_keys}
-    sqlite_file.write_json(connection, SETTINGS, stored | asdict(settings.scoring))
+    stored = vars(settings) | {"analyzer": settings.analyzer.settings()}
+    if settings.metadata_weights is None:  # so that 0.1 can share the file
+        del stored["metadata_weights"]
+    sqlite_file.write_json(connection, SETTINGS, stored)
 
 
 def analysis_of(settings: StoreSettings) -> str:
     """Equal for two stores only if they give a node the same terms."""
-    options = json.dumps([settings.analyzer.settings(), settings.metadata_keys], sort_keys=True)
+    chosen = [settings.analyzer.settings(), settings.metadata_keys, settings.metadata_weights]
+    options = json.dumps(chosen, sort_keys=True)
     return f"{settings.terms_version}/{crc32(options.encode()):08x}"
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import starmap
 from pathlib import Path
@@ -21,10 +21,16 @@ from llama_index_hybrid_rerank.bm25 import (
     Segment,
     build_segments,
 )
-from llama_index_hybrid_rerank.bm25.segment import Mask
+from llama_index_hybrid_rerank.bm25.segment import LiveSegment, Mask
+from llama_index_hybrid_rerank.compat.blocking import overrides
 from llama_index_hybrid_rerank.errors import StoreError
 from llama_index_hybrid_rerank.filters.meaning import normalize_filters
-from llama_index_hybrid_rerank.stores.base import LexicalStore, ScoringAttributes, shallow_copy
+from llama_index_hybrid_rerank.stores.base import (
+    LexicalStore,
+    ScoringAttributes,
+    TermStatistics,
+    shallow_copy,
+)
 from llama_index_hybrid_rerank.stores.embedded import node_codec
 from llama_index_hybrid_rerank.stores.embedded.backends import (
     FileBackend,
@@ -69,7 +75,9 @@ class BM25Store(ScoringAttributes, LexicalStore):
         b: How much long nodes are held back, from 0 to 1; 0.75 for a new store.
         method: "lucene" (the default, equal to bm25s) or "okapi" (equal to rank_bm25).
         metadata_keys: The metadata whose values are searched. By default, all that the
-            embedding model sees, less file paths.
+            embedding model sees, less file paths, and the file's name.
+        metadata_weights: How many times a word counts in these keys, as in `{"title": 3}`; in
+            the text it counts once. A file that has no weights takes them, and is rebuilt.
 
     Example:
         >>> store = BM25Store(language="pt")
@@ -89,11 +97,13 @@ class BM25Store(ScoringAttributes, LexicalStore):
         b: float | None = None,
         method: str | None = None,
         metadata_keys: Sequence[str] | None = None,
+        metadata_weights: Mapping[str, float] | None = None,
     ) -> None:
         request = RequestedSettings(
             language=language,
             analyzer=analyzer,
             metadata_keys=metadata_keys,
+            metadata_weights=metadata_weights,
             k1=k1,
             b=b,
             method=method,
@@ -109,7 +119,7 @@ class BM25Store(ScoringAttributes, LexicalStore):
     def _attach(self, backend: StoreBackend, settings: StoreSettings, path: Path | None) -> None:
         self._backend, self._settings, self._path = backend, settings, path
         self.analyzer, self.metadata_keys = settings.analyzer, settings.metadata_keys
-        self.settings = settings
+        self.metadata_weights, self.settings = settings.metadata_weights, settings
         self._masks = FilterMasks()
 
     @property
@@ -182,14 +192,55 @@ class BM25Store(ScoringAttributes, LexicalStore):
     def search_terms(
         self, terms: Sequence[str], *, top_k: int, filters: MetadataFilters | None = None
     ) -> list[NodeWithScore]:
-        limit, group = self._checked_search(terms, top_k), normalize_filters(filters)
+        return self._best(terms, self._checked_search(terms, top_k), filters)
+
+    def _best(
+        self, terms: Sequence[str], top_k: int, filters: MetadataFilters | None, every: bool = False
+    ) -> list[NodeWithScore]:
+        group = normalize_filters(filters)
 
         def search(snapshot: IndexSnapshot, fetch: Fetch) -> tuple[list[bytes], list[float]]:
-            allow = None if group is None else partial(self._masks.passing, group, fetch)
-            hits = snapshot.search(terms, top_k=limit, allow=allow)
+            passing = self._passing(group, fetch)
+
+            def holding(part: LiveSegment) -> Mask:
+                return part.holding(terms) & (passing is None or passing(part))
+
+            hits = snapshot.search(terms, top_k=top_k, allow=holding if every else passing)
             return fetch([hit[1:] for hit in hits]), [hit[0] for hit in hits]
 
         return node_codec.decode_hits(*self._backend.read(search))
+
+    def _passing(
+        self, group: MetadataFilters | None, fetch: Fetch
+    ) -> Callable[[LiveSegment], Mask] | None:
+        return None if group is None else partial(self._masks.passing, group, fetch)
+
+    def _search_all(
+        self, words: str, top_k: int, filters: MetadataFilters | None
+    ) -> list[NodeWithScore]:
+        # A subclass's own search may be hiding nodes.
+        if any(overrides(self, BM25Store, method) for method in ("search", "search_terms")):
+            return super()._search_all(words, top_k, filters)
+        return self._best(self.analyzer(words), top_k, filters, every=True)
+
+    def _lacking(
+        self, terms: Collection[str], filters: MetadataFilters | None, hits: Sequence[NodeWithScore]
+    ) -> set[str]:
+        group = normalize_filters(filters)
+        return self._backend.read(
+            lambda held, fetch: held.lacking(terms, self._passing(group, fetch))
+        )
+
+    def _holders(self, terms: Collection[str], filters: MetadataFilters | None) -> dict[str, int]:
+        group = normalize_filters(filters)
+        return self._backend.read(
+            lambda held, fetch: held.holders(terms, self._passing(group, fetch))
+        )
+
+    def _statistics(self, terms: Collection[str]) -> TermStatistics:
+        return self._backend.read(
+            lambda held, _: TermStatistics(held.weights(terms), held.mean_length)
+        )
 
     def __repr__(self) -> str:
         place = "" if self._path is None else f"{str(self._path)!r}, "

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Any, Final, Literal, Protocol, Self
 
 from llama_index.core.schema import BaseNode, MetadataMode
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
 from llama_index_hybrid_rerank.compat.node_layout import CONTENT_KEY, TYPE_KEY, node_from_payload
 from llama_index_hybrid_rerank.errors import InputError, StoreError
 from llama_index_hybrid_rerank.filters.meaning import fields_of
 from llama_index_hybrid_rerank.stores.remote.facet_filters import Condition, FacetSyntax
 from llama_index_hybrid_rerank.stores.remote.facets import Facets, digest, document_token, facets_of
-from llama_index_hybrid_rerank.stores.settings import StoreSettings
+from llama_index_hybrid_rerank.stores.settings import StoreSettings, repeats_per_word
 from llama_index_hybrid_rerank.support.files import check_format_version
 from llama_index_hybrid_rerank.support.forks import cached_property
 
@@ -107,6 +107,19 @@ class StoredSettings(BaseModel):
     k1: float = 1.5
     b: float = 0.75
     metadata_keys: tuple[str, ...] | None = None
+    metadata_weights: dict[str, float] | None = None
+
+    @model_serializer(mode="wrap")
+    def _dumped(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        fields: dict[str, Any] = dump(self)
+        if self.metadata_weights is None:  # so that 0.1 can share the store
+            fields.pop("metadata_weights", None)
+        return fields
+
+    @property
+    def indexed_k1(self) -> float:
+        """For the terms as they are indexed."""
+        return self.k1 * repeats_per_word(self.metadata_weights)
 
     @classmethod
     def of(cls, settings: StoreSettings) -> Self:
@@ -116,6 +129,7 @@ class StoredSettings(BaseModel):
             k1=settings.k1,
             b=settings.b,
             metadata_keys=settings.metadata_keys,
+            metadata_weights=dict(settings.metadata_weights or {}) or None,
         )
 
     @classmethod
@@ -158,6 +172,9 @@ class Server(Protocol[Condition]):
         """Derive every node's terms again, then store the indexer's settings."""
 
     def count(self) -> int: ...
+
+    def mean_length(self) -> float:
+        """The mean number of terms in a node, as scores have it."""
 
     def fetch(self, node_ids: Sequence[str]) -> list[ServerHit]:
         """The stored nodes among at most one page of ids."""

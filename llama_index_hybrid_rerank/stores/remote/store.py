@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn, Self
 
@@ -11,7 +11,7 @@ from llama_index.core.utils import iter_batch
 from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.analysis import Analyzer
-from llama_index_hybrid_rerank.errors import NotCopyableError
+from llama_index_hybrid_rerank.errors import ConfigurationError, NotCopyableError
 from llama_index_hybrid_rerank.filters.meaning import (
     compile_filters,
     filter_fields,
@@ -71,6 +71,10 @@ class RemoteStore(ScoringAttributes, LexicalStore):
     @property
     def metadata_keys(self) -> Sequence[str] | None:  # type: ignore[override]
         return self.settings.metadata_keys
+
+    @property
+    def metadata_weights(self) -> Mapping[str, float] | None:  # type: ignore[override]
+        return self.settings.metadata_weights
 
     def add(self, nodes: Iterable[BaseNode]) -> list[str]:
         nodes = self._checked_nodes(nodes)
@@ -163,6 +167,16 @@ class RemoteStore(ScoringAttributes, LexicalStore):
         )
 
     @property
+    def _known_settings(self) -> StoreSettings:
+        return self._opened[1] if self._opened else self._request.for_new_store()
+
+    def _mean_length(self) -> float:
+        if self._is_there():
+            with suppress(StoreClearedError):
+                return self._server.mean_length()
+        return 0.0
+
+    @property
     def _stored(self) -> StoredSettings:
         return (self._opened or self._reload())[0]
 
@@ -241,7 +255,13 @@ class RemoteStore(ScoringAttributes, LexicalStore):
     def _settings_for(self, stored: StoredSettings) -> StoreSettings:
         options = stored.model_dump(exclude={"format", "analyzer_version"})
         settings = self._request.for_existing_store(self._server.name, **options)
-        if stored.analyzer_version != settings.terms_version:
+        if settings.scoring.k1 != stored.indexed_k1:  # which is fixed when the store is made
+            raise ConfigurationError(
+                f"{self._server.name} was built without metadata_weights, and can take only whole "
+                "ones. For fractions, add the nodes to a new store."
+            )
+        takes_weights = stored.metadata_weights != settings.metadata_weights
+        if takes_weights or stored.analyzer_version != settings.terms_version:
             logger.warning(
                 "%s was indexed under other rules for terms, so some words may not be found. "
                 "Call rebuild() once every writer is upgraded.",

@@ -128,6 +128,14 @@ class OpenSearchIndex:
     def count(self) -> int:
         return int(self._search({"size": 0, "track_total_hits": True})["total"]["value"])
 
+    def mean_length(self) -> float:
+        """That of one shard, which is asked through a document that is not stored."""
+        body = {"doc": {TERMS_FIELD: "a"}, "fields": [TERMS_FIELD], "field_statistics": True}
+        with self._requests():
+            fields = self._client.termvectors(index=self._index, body=body).get("term_vectors", {})
+        totals = fields.get(TERMS_FIELD, {}).get("field_statistics", {})
+        return float(max(totals.get("sum_ttf", 0), 0) / max(totals.get("doc_count", 0), 1))
+
     def fetch(self, node_ids: Sequence[str]) -> list[ServerHit]:
         keys = [document_key(node_id) for node_id in node_ids]
         body = {"query": {"ids": {"values": keys}}, "size": len(keys), "_source": [RECORD_FIELD]}

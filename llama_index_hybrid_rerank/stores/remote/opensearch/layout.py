@@ -26,7 +26,7 @@ def index_definition(settings: StoredSettings, index_settings: Mapping[str, Any]
             "index.max_terms_count": _MAX_FILTER_OPERANDS,
             **index_settings,
             "index.similarity.hybrid_rerank.type": "BM25",
-            "index.similarity.hybrid_rerank.k1": settings.k1,
+            "index.similarity.hybrid_rerank.k1": settings.indexed_k1,
             "index.similarity.hybrid_rerank.b": settings.b,
         },
         "mappings": {

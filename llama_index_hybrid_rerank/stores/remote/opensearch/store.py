@@ -27,8 +27,8 @@ class OpenSearchBM25Store(RemoteStore):
     Args:
         client: A synchronous `OpenSearch` client. Its timeout and retries apply.
         index_name: An index of this store's own, which the first `add` creates, or an alias of one.
-        language, analyzer, k1, b, metadata_keys: As for `BM25Store`. They are stored with the
-            index, and omitted ones are read from it.
+        language, analyzer, k1, b, metadata_keys, metadata_weights: As for `BM25Store`. They are
+            stored with the index, and omitted ones are read from it.
         index_settings: OpenSearch's settings for a new index, such as `number_of_shards`.
 
     Example:
@@ -48,6 +48,7 @@ class OpenSearchBM25Store(RemoteStore):
         k1: float | None = None,
         b: float | None = None,
         metadata_keys: Sequence[str] | None = None,
+        metadata_weights: Mapping[str, float] | None = None,
         index_settings: Mapping[str, Any] | None = None,
     ) -> None:
         require("opensearchpy", extra="opensearch")
@@ -65,6 +66,11 @@ class OpenSearchBM25Store(RemoteStore):
         self.client = client
         self.index_name = index_name
         request = RequestedSettings(
-            language=language, analyzer=analyzer, k1=k1, b=b, metadata_keys=metadata_keys
+            language=language,
+            analyzer=analyzer,
+            k1=k1,
+            b=b,
+            metadata_keys=metadata_keys,
+            metadata_weights=metadata_weights,
         )
         super().__init__(OpenSearchIndex(client, index_name, dict(index_settings or {})), request)

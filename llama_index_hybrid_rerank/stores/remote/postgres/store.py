@@ -1,6 +1,6 @@
 """A lexical store in PostgreSQL tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from llama_index_hybrid_rerank.analysis import Analyzer
@@ -24,8 +24,8 @@ class PostgresBM25Store(RemoteStore):
         table_name: Names the store's tables, which the first `add` creates. Their names start
             with `bm25_`, so it can be the `table_name` of a `PGVectorStore` too.
         schema_name: The tables' schema, which is created if it is missing.
-        language, analyzer, k1, b, metadata_keys: As for `BM25Store`. They are stored with the
-            tables, and omitted ones are read from there.
+        language, analyzer, k1, b, metadata_keys, metadata_weights: As for `BM25Store`. They are
+            stored with the tables, and omitted ones are read from there.
 
     Example:
         >>> store = PostgresBM25Store("postgresql://app@db/rag", table_name="docs", language="pt")
@@ -44,6 +44,7 @@ class PostgresBM25Store(RemoteStore):
         k1: float | None = None,
         b: float | None = None,
         metadata_keys: Sequence[str] | None = None,
+        metadata_weights: Mapping[str, float] | None = None,
     ) -> None:
         require("sqlalchemy", extra="postgres")
         from llama_index_hybrid_rerank.stores.remote.postgres.tables import PostgresTables
@@ -52,7 +53,12 @@ class PostgresBM25Store(RemoteStore):
         self.table_name = table_name
         self.schema_name = schema_name
         request = RequestedSettings(
-            language=language, analyzer=analyzer, k1=k1, b=b, metadata_keys=metadata_keys
+            language=language,
+            analyzer=analyzer,
+            k1=k1,
+            b=b,
+            metadata_keys=metadata_keys,
+            metadata_weights=metadata_weights,
         )
         self._tables = PostgresTables(url_or_engine, tables, lambda: self.settings.scoring)
         try:

@@ -94,6 +94,11 @@ class PostgresTables:
         rows = self._read(f"SELECT nodes FROM {self._tables.store}")
         return int(only_row(rows, self._tables).nodes)
 
+    def mean_length(self) -> float:
+        rows = self._read(f"SELECT nodes, total_length FROM {self._tables.store}")
+        nodes, total_length = only_row(rows, self._tables)
+        return float(total_length / max(nodes, 1))
+
     def fetch(self, node_ids: Sequence[str]) -> list[ServerHit]:
         return self._records("id_digest = ANY(%(among)s::uuid[])", array(map(id_digest, node_ids)))
 

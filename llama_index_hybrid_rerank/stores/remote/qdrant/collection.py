@@ -114,6 +114,10 @@ class QdrantCollection:
         response = self.connection.read("count", count_filter=INDEXED, exact=True)
         return int(response.count)
 
+    def mean_length(self) -> float:
+        description = self.connection.describe()
+        return description.average_length if description else 0.0
+
     def fetch(self, node_ids: Sequence[str]) -> list[ServerHit]:
         keys = list(dict.fromkeys(map(self._key, node_ids)))
         points = self.connection.retrieve(keys, self.connection.node_payload(marks=True))

@@ -2,7 +2,7 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -36,8 +36,8 @@ class QdrantBM25Store(RemoteStore):
     Args:
         client: A synchronous `QdrantClient`. Its timeout applies.
         collection_name: If no such collection exists at the first `add`, the store makes its own.
-        language, analyzer, k1, b, metadata_keys: As for `BM25Store`. They are stored with the
-            collection, and omitted ones are read from it.
+        language, analyzer, k1, b, metadata_keys, metadata_weights: As for `BM25Store`. They are
+            stored with the collection, and omitted ones are read from it.
 
     Example:
         >>> lexical = QdrantBM25Store(client=client, collection_name="docs", language="pt")
@@ -54,6 +54,7 @@ class QdrantBM25Store(RemoteStore):
         k1: float | None = None,
         b: float | None = None,
         metadata_keys: Sequence[str] | None = None,
+        metadata_weights: Mapping[str, float] | None = None,
     ) -> None:
         require("qdrant_client", extra="qdrant")
         from llama_index_hybrid_rerank.stores.remote.qdrant.collection import QdrantCollection
@@ -69,7 +70,12 @@ class QdrantBM25Store(RemoteStore):
         self.collection_name = collection_name
         self._collection = QdrantCollection(client, collection_name)
         request = RequestedSettings(
-            language=language, analyzer=analyzer, k1=k1, b=b, metadata_keys=metadata_keys
+            language=language,
+            analyzer=analyzer,
+            k1=k1,
+            b=b,
+            metadata_keys=metadata_keys,
+            metadata_weights=metadata_weights,
         )
         super().__init__(self._collection, request)
 

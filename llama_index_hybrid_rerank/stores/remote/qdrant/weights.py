@@ -30,7 +30,7 @@ _MAX_DISTINCT_LENGTHS = 100_000
 
 
 def vector_of(entry: ServerEntry, indexer: Indexer, average: float) -> dict[str, models.Vector]:
-    k1, b = indexer.settings.k1, indexer.settings.b
+    k1, b = indexer.settings.indexed_k1, indexer.settings.b
     return {VECTOR_NAME: document_vector(entry.terms, k1=k1, b=b, average_length=average)}
 
 

@@ -1,0 +1,96 @@
+"""BM25 for a question as it was typed: its typos, its synonyms and its quoted phrases."""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+from typing import Any
+
+from llama_index.core.schema import BaseNode, NodeWithScore
+from llama_index.core.vector_stores.types import MetadataFilters
+
+from llama_index_hybrid_rerank.analysis.phrases import Phrase, quoted_phrases
+from llama_index_hybrid_rerank.analysis.spelling import with_corrections
+from llama_index_hybrid_rerank.analysis.synonyms import Match, Synonyms, glossed
+from llama_index_hybrid_rerank.index.checking import Search, one_request
+from llama_index_hybrid_rerank.results import Interpretation, PinnedNode, interpreted, merge_hits
+from llama_index_hybrid_rerank.retrievers.typos import Corrector
+from llama_index_hybrid_rerank.stores.base import LexicalStore
+from llama_index_hybrid_rerank.stores.queries import PhraseQuery, SynonymQuery, held_by, without
+from llama_index_hybrid_rerank.stores.text import check_query
+
+Hits = list[NodeWithScore]
+
+_DEPTH_WITH_PHRASES = 100  # so that a phrase's holders are ordered by the whole question
+
+
+@dataclass
+class LexicalSearch:
+    """A `BM25Retriever`'s options, and what they do to a question."""
+
+    store: LexicalStore
+    top_k: int
+    filters: MetadataFilters | None
+    synonyms: Synonyms | None
+    typos: bool
+    phrases: bool
+
+    def run(self, question: str, details: dict[str, Any]) -> Hits:
+        """The hits. What was done to the question goes into `details`, for the trace."""
+        searched, corrections = check_query(question), dict[str, str]()
+        with one_request():
+            hits = self.first(question).on(self.store)
+            if self.typos:
+                corrector = Corrector(self.store, question, self.filters, hits, self.synonyms)
+                if corrections := corrector.corrections():
+                    searched = with_corrections(question, corrections)
+                    details.update(corrections=corrections, searched=searched)
+                    hits = self.first(searched).on(self.store)
+            if phrases := self._phrases(searched):
+                details["phrases"] = [phrase.text for phrase in phrases]
+                hits = self._holders_first(hits, phrases)
+        if matches := self._matches(searched):
+            details["synonyms"] = {
+                searched[match.start : match.end]: [one.text for one in match.synonyms[1:]]
+                for match in matches
+            }
+        if corrections or matches:
+            return interpreted(hits, Interpretation(question, searched, glossed(searched, matches)))
+        return hits
+
+    def first(self, question: str) -> Search:
+        """The search that `run` begins with."""
+        depth = max(self.top_k, _DEPTH_WITH_PHRASES) if self._phrases(question) else self.top_k
+        matches = self._matches(question)
+        return Search(SynonymQuery(question, matches) if matches else question, depth, self.filters)
+
+    def with_synonyms(self, question: str) -> str:
+        """The question for a model. It asks nothing of the store."""
+        return glossed(question, self._matches(question))
+
+    def coverage(self, searched: str, nodes: Sequence[BaseNode]) -> tuple[Set[str], list[Set[str]]]:
+        """What a question asks for and what each node holds, with its synonyms as one term."""
+        matches = self._matches(searched)
+        named = {f" {match.synonyms[0].text}": match.synonyms for match in matches}
+        held: list[Set[str]] = []
+        for terms in map(self.store.node_terms, nodes):
+            found = (name for name in named if any(one.places_in(terms) for one in named[name]))
+            held.append({*terms, *found})
+        return {*self.store.analyzer(without(searched, matches)), *named}, held
+
+    def _matches(self, question: str) -> tuple[Match, ...]:
+        return tuple(self.synonyms.matches(question)) if self.synonyms else ()
+
+    def _phrases(self, question: str) -> list[Phrase]:
+        return quoted_phrases(question) if self.phrases else []
+
+    def _holders_first(self, hits: Hits, phrases: Sequence[Phrase]) -> Hits:
+        found = {hit.node_id: hit for hit in hits}
+        for phrase in phrases:
+            for hit in Search(PhraseQuery(phrase), self.top_k, self.filters).on(self.store):
+                found.setdefault(hit.node_id, hit)
+        hits = sorted(found.values(), key=lambda hit: -(hit.score or 0))
+        pinned = [
+            PinnedNode(node=hit.node, exact_matches=count)
+            for hit in hits
+            if (count := held_by(hit, phrases, self.store))
+        ]
+        return merge_hits([hits], mode="simple", top_k=self.top_k, pinned=pinned).hits

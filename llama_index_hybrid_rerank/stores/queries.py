@@ -1,0 +1,148 @@
+"""Searches for a phrase, and with synonyms, in stores that know no positions.
+
+A store's own `search` gives the candidates, so whatever it hides stays hidden. Their text decides.
+"""
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from llama_index.core.schema import NodeWithScore
+from llama_index.core.vector_stores.types import MetadataFilters
+
+from llama_index_hybrid_rerank.analysis.phrases import Phrase, phrases_held
+from llama_index_hybrid_rerank.analysis.synonyms import Match, Synonym
+from llama_index_hybrid_rerank.filters.refill import deepening
+from llama_index_hybrid_rerank.stores.base import LexicalStore, TermStatistics, settings_of
+from llama_index_hybrid_rerank.stores.text import searchable_text
+
+MAX_CANDIDATES = 2000
+_FIRST_CANDIDATES = 30
+_SCATTERED = 0.5  # of a synonym's score, for a node that has all its words but not together
+
+
+@dataclass(frozen=True)
+class PhraseQuery:
+    """The nodes that hold a phrase, scored by its words."""
+
+    phrase: Phrase
+
+    def on(
+        self, store: LexicalStore, top_k: int, filters: MetadataFilters | None
+    ) -> list[NodeWithScore]:
+        # So spelled, it has only terms that every way of writing it has.
+        words = self.phrase.text.lower().replace("-", " ")
+        candidates = deepening(
+            lambda depth: store._search_all(words, depth, filters),
+            max(top_k, _FIRST_CANDIDATES),
+            max(top_k, MAX_CANDIDATES),
+        )
+        return list(islice((h for h in candidates if held_by(h, [self.phrase], store)), top_k))
+
+
+def held_by(hit: NodeWithScore, phrases: Sequence[Phrase], store: LexicalStore) -> int:
+    """How many of the phrases stand in what the store searches of a node."""
+    text = searchable_text(hit.node, store.metadata_keys, store.metadata_weights)
+    return phrases_held(phrases, text)
+
+
+@dataclass(frozen=True)
+class SynonymQuery:
+    """A question in which each match and its synonyms score as one term.
+
+    Their frequencies add up, and they weigh what the commonest of them does. That is never more
+    than their words score apart, so a search for all the words gives candidates in an order that
+    tells when no later one can win.
+    """
+
+    question: str
+    matches: tuple[Match, ...]
+
+    def on(
+        self, store: LexicalStore, top_k: int, filters: MetadataFilters | None
+    ) -> list[NodeWithScore]:
+        statistics = store._statistics(set(store.analyzer(_all_words(self.matches))))
+        weights = statistics.weights
+        used = [
+            match
+            for match in self.matches
+            if any(_weight(one, weights) is not None for one in match.synonyms[1:])
+        ]
+        if not used:
+            return store.search(self.question, top_k=top_k, filters=filters)
+        scorer = _Scorer(store, without(self.question, used), used, statistics)
+        best: list[float] = []
+        hits = []
+        for hit in deepening(
+            lambda depth: store.search(scorer.everything, top_k=depth, filters=filters),
+            max(2 * top_k, _FIRST_CANDIDATES),
+            max(top_k, MAX_CANDIDATES),
+        ):
+            if len(best) == top_k and (hit.score or 0) < best[0]:
+                break
+            if (score := scorer.score(hit)) is not None:
+                hits.append(NodeWithScore(node=hit.node, score=score))
+                (heapq.heappush if len(best) < top_k else heapq.heappushpop)(best, score)
+        return sorted(hits, key=lambda hit: (-(hit.score or 0), hit.node_id))[:top_k]
+
+
+def without(question: str, matches: Sequence[Match]) -> str:
+    for match in reversed(matches):
+        question = f"{question[: match.start]} , {question[match.end :]}"
+    return question
+
+
+class _Scorer:
+    """Takes the synonyms' words out of the score of a search for `everything`, and puts them in
+    again as one term."""
+
+    def __init__(
+        self, store: LexicalStore, rest: str, matches: Sequence[Match], statistics: TermStatistics
+    ) -> None:
+        self._store, self._scoring = store, settings_of(store).scoring
+        self._weights, self._mean_length = statistics
+        self.everything = f"{rest} , {_all_words(matches)}"
+        self._plain = Counter(store.analyzer(rest))
+        self._added = Counter(store.analyzer(self.everything)) - self._plain
+        self._groups = []
+        for match in matches:
+            found = (_weight(one, self._weights) for one in match.synonyms)
+            typed = self._weights.keys() & store.analyzer(match.synonyms[0].text)
+            self._groups.append((match.synonyms, min(w for w in found if w is not None), typed))
+
+    def score(self, hit: NodeWithScore) -> float | None:
+        """None for a node that has only stray words of a synonym that was not typed."""
+        terms = self._store.node_terms(hit.node)
+        counts = Counter(terms)
+
+        def saturation(count: int) -> float:
+            return count and float(self._scoring.saturation(count, len(terms), self._mean_length))
+
+        def apart(term: str) -> float:
+            return self._weights.get(term, 0) * saturation(counts[term])
+
+        parts = []
+        if not counts.keys().isdisjoint(self._plain):
+            added = math.fsum(repeats * apart(term) for term, repeats in self._added.items())
+            parts.append((hit.score or 0) - added)
+        for synonyms, weight, typed in self._groups:
+            places = {at for one in synonyms for at in one.places_in(terms)}
+            if places or not counts.keys().isdisjoint(typed):
+                whole = math.fsum(map(self._weights.__getitem__, typed)) or 1
+                scattered = _SCATTERED * math.fsum(map(apart, typed)) / whole
+                parts.append(weight * max(saturation(len(places)), scattered))
+        # Rounded, so that the subtraction's last bit does not decide a tie.
+        return round(math.fsum(parts), 10) if parts else None
+
+
+def _all_words(matches: Sequence[Match]) -> str:
+    return " , ".join(one.text for match in matches for one in match.synonyms)
+
+
+def _weight(synonym: Synonym, weights: Mapping[str, float]) -> float | None:
+    """A phrase weighs what its rarest word does. None if the store lacks one of them."""
+    held = (run for run in synonym.spellings if all(term in weights for term in run))
+    return min((max(map(weights.__getitem__, run)) for run in held), default=None)

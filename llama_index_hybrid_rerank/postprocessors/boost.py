@@ -32,7 +32,7 @@ from llama_index_hybrid_rerank.filters.meaning import (
     filters_from_json,
     normalize_filters,
 )
-from llama_index_hybrid_rerank.results import Candidates, text_of
+from llama_index_hybrid_rerank.results import Candidates, interpretation_of, text_of
 from llama_index_hybrid_rerank.support.calls import in_thread
 from llama_index_hybrid_rerank.support.checks import checked_positive
 from llama_index_hybrid_rerank.support.dates import timestamp_of
@@ -226,8 +226,10 @@ def _field(metadata: Mapping[str, Any], key: str) -> object:
 def _contenders(given: Candidates, hits: Sequence[NodeWithScore], query: str) -> dict[int, float]:
     # A question is often too short to show its language, and stop words must not count as terms.
     focus = Focus(query, detect_language(f"{query}\n{given.text(0)[:_LANGUAGE_SAMPLE]}"))
-    asked = focus.terms(_NOW.sub(" ", query))
-    now = focus.terms(query) - asked
+    _, corrected, understood = interpretation_of(hits, query)
+    asked = focus.terms(_NOW.sub(" ", understood))
+    now = focus.terms(understood) - asked
+    needed = asked & focus.terms(corrected)  # a passage need not hold their synonyms as well
 
     @cache
     def wording(at: int) -> ranking.Wording:
@@ -237,7 +239,7 @@ def _contenders(given: Candidates, hits: Sequence[NodeWithScore], query: str) ->
         return ranking.Wording(
             asked=held,
             words=frozenset(filter(str.isalpha, terms - now)),
-            complete=bool(asked) and held == asked,
+            complete=bool(needed) and held >= needed,
             says_now=not now.isdisjoint(terms),
         )
 

@@ -16,7 +16,7 @@ from llama_index.core.vector_stores import MetadataFilter, MetadataFilters
 from llama_index_hybrid_rerank import hybrid_query_engine, trace
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.postprocessors.boost import Boosts, MetadataBoost
-from llama_index_hybrid_rerank.results import PinnedNode
+from llama_index_hybrid_rerank.results import Interpretation, PinnedNode, interpreted, understood
 from tests.helpers import HashEmbedding, ids, node, where
 
 QUESTION = "Qual é a diária atual?"
@@ -134,6 +134,20 @@ def test_what_was_asked_may_be_in_the_metadata():
         hit("new", 0.83, city="Recife", updated=2024),
     ]
     assert order(recent(), given, "Qual é a diária em Recife?") == ["new", "elsewhere", "old"]
+
+
+@pytest.mark.parametrize(
+    "taken_for",
+    [
+        Interpretation("Qual é a dairia atual?", QUESTION, QUESTION),
+        Interpretation(QUESTION, QUESTION, "Qual é a diária (ajuda de custo) atual?"),
+    ],
+)
+def test_the_question_counts_as_the_search_understood_it(taken_for):
+    given = interpreted(policies([0.9, 0.8, 0.7, 0.55, 0.54]), taken_for)
+    result = recent().postprocess_nodes(given, query_str=taken_for.typed)
+    assert ids(result) == [*NEWEST_FIRST, "new"]
+    assert understood(result, taken_for.typed) == taken_for.understood
 
 
 def test_the_half_life_weighs_age_against_the_score():

@@ -3,20 +3,20 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial, reduce
-from operator import iadd
+from operator import iadd, length_hint
 from typing import Any, NamedTuple
 
 from llama_index_hybrid_rerank.analysis import options
 from llama_index_hybrid_rerank.analysis.characters import normalize, source_ranges
 from llama_index_hybrid_rerank.analysis.languages import resolve_language
 from llama_index_hybrid_rerank.analysis.memo import Memo
-from llama_index_hybrid_rerank.analysis.scanner import Scanner, Token
+from llama_index_hybrid_rerank.analysis.scanner import Scanner, Token, marked
 from llama_index_hybrid_rerank.analysis.stemming import snowball_version
 from llama_index_hybrid_rerank.analysis.words import WordRules
 from llama_index_hybrid_rerank.errors import ConfigurationError, InputError
 
 # Raise this with any change that can give a text other terms: stores then rebuild their postings.
-RULES_VERSION = 1
+RULES_VERSION = 2
 
 _CHUNK = re.compile(r"\S+")
 _OPENING = '"([“«¿¡*'
@@ -91,12 +91,15 @@ class Analyzer:
         """Return the terms of the text, in order and with repeats."""
         chunks = self._chunks(text)
         known: list[Any] = list(map(self._chunk_terms.__getitem__, chunks))
-        position = -1
-        for _ in range(known.count(None)):
-            position = known.index(None, position + 1)
-            tokens = self._decided(self._undecided_tokens[chunks[position]], chunks, position)
-            known[position] = [term for token in tokens for term in token.terms]
-        return reduce(iadd, known, [])
+        rest = iter(known)
+        terms: list[str] = []
+        while True:
+            try:
+                return reduce(iadd, rest, terms)
+            except TypeError:  # stopping at a None costs less than searching for it
+                position = len(chunks) - length_hint(rest) - 1
+            for token in self._decided(self._undecided_tokens[chunks[position]], chunks, position):
+                terms += token.terms
 
     def identifiers(self, text: str) -> list[str]:
         """Return the terms that stand for whole codes and names, each once.
@@ -107,12 +110,12 @@ class Analyzer:
         terms = set(self(text))
         tokens = (
             token
-            for chunk in text.split()
+            for chunk in (text if self._tokenizer else marked(text)).split()
             if not (chunk.isalpha() and chunk[1:].islower() and chunk.isascii())
             for token in self._scanner.tokens(chunk)
         )
-        found = dict.fromkeys(map(self._scanner.identifier, tokens))
-        return [term for term in found if term is not None and term in terms]
+        found = dict.fromkeys(term for token in tokens for term in self._scanner.identifiers(token))
+        return [term for term in found if term in terms]
 
     def spans(self, text: str) -> list[Span]:
         """Return the same terms as a call, each with its range in `text`, for highlighting.
@@ -123,7 +126,7 @@ class Analyzer:
         if self._tokenizer is not None:
             return list(self._given_spans(text, chunks))
         spans: list[Span] = []
-        for position, found in enumerate(_CHUNK.finditer(text)):
+        for position, found in enumerate(_CHUNK.finditer(marked(text))):
             chunk, offset = found[0], found.start()
             if self._chunk_terms[chunk] == ():
                 continue
@@ -188,7 +191,7 @@ class Analyzer:
         if not isinstance(text, str):
             raise InputError(f"The text to analyse must be a str, not {type(text).__name__}.")
         if self._tokenizer is None:
-            return text.split()
+            return marked(text).split()
         tokens = self._tokenizer(text)
         if isinstance(tokens, Iterable) and not isinstance(tokens, str):
             tokens = list(tokens)

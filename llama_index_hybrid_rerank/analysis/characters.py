@@ -42,6 +42,8 @@ _BARE_LATIN_1 = _BARE_LATIN_1.replace("ø".encode("latin-1"), b"o")
 
 # The word joiner, which `normalize` drops, stands in for the line break inside a broken word.
 BREAK = "\u2060"
+# Stands in for a space inside a token. It is in no token, and `str.split` does not cut at it.
+SPACE = "\x00"
 _SOFT_HYPHEN = "\u00ad"
 _BLANKS = r"[^\S\n\r\f\u2028\u2029]*+"
 _LINE_BREAK = rf"""
@@ -78,6 +80,9 @@ def mark_line_breaks(text: str) -> str:
 
 
 def _mended(text: str, mend: Callable[[re.Match[str]], str]) -> str:
+    if not ("\n" in text or "\r" in text or "\f" in text or "\u2028" in text):
+        return text
+
     def mend_word(found: re.Match[str]) -> str:
         stands_alone = found[0][0] != _SOFT_HYPHEN and (
             _SUSPENDED.match(found.string, found.end())
@@ -85,10 +90,9 @@ def _mended(text: str, mend: Callable[[re.Match[str]], str]) -> str:
         )
         return found[0] if stands_alone else mend(found)
 
-    if "\n" in text or "\r" in text or "\f" in text or "\u2028" in text:
-        for hyphen, pattern in _BROKEN_AT.items():
-            if hyphen in text:
-                text = pattern.sub(mend_word, text)
+    for hyphen, pattern in _BROKEN_AT.items():
+        if hyphen in text:
+            text = pattern.sub(mend_word, text)
     return text
 
 

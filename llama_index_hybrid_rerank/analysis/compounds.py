@@ -9,6 +9,7 @@ import re
 
 import regex
 
+from llama_index_hybrid_rerank.analysis.phones import shorter_forms
 from llama_index_hybrid_rerank.analysis.words import WordRules
 
 # A dot between digits belongs to the number.
@@ -39,6 +40,14 @@ _DATE_OR_RANGE = re.compile(
     r"|(?:[\d.,]{1,4}|\d+[.,]\d+)-(?:[\d.,]{1,5}|\d+[.,]\d+)"
 )
 _NOT_DIGIT = re.compile(r"\D")
+_NUMBER_AND_UNIT = re.compile(r"(\d++(?:[.,]\d++)*+)[^\W\d_]*+")
+
+# A name and one padded number. In CVE-2024-0012 or a postcode, the zeros are part of the code.
+_PADDED = re.compile(r"([^\W\d_]++)[-_.]?(0{1,5}+([1-9]\d{0,4}+))((?:-?[^\W\d_])?)")
+_ZERO_AFTER_NAME = re.compile(r"0(?:(?<=[^\W\d_]0)|(?<=[^\W\d_][-_.]0))")
+_BETWEEN_CODES = re.compile(r"[/@]|\.(?!\d)")
+# NR-05 is another spelling of NR-5, but a longer number (INV-0012) may be another thing.
+_MAX_SPELLING_DIGITS = 3
 
 
 class CompoundSplitter:
@@ -50,7 +59,9 @@ class CompoundSplitter:
     def terms(self, token: str) -> tuple[str, ...]:
         """Return the terms of the whole and of its parts, each once."""
         if token.isdecimal():
-            return (token,)
+            if len(token) == 2 and token[0] == "0" and token != "00":  # NR 05
+                return (token, token[1])
+            return (token,) if len(token) < _REGISTRY_DIGITS else (token, *shorter_forms(token))
         if token.isalpha():
             terms = self._word(token)
         elif (joined := token.replace("-", "")).isalpha():
@@ -59,10 +70,30 @@ class CompoundSplitter:
                 terms += self._word(word)
         else:
             terms = self._split(token)
+            if _ZERO_AFTER_NAME.search(token):
+                for part in _BETWEEN_CODES.split(token):
+                    terms += self._unpadded(part)
         return tuple(terms if len(terms) < 2 else dict.fromkeys(terms))
 
-    def identifier(self, token: str) -> str | None:
-        """Return the term of the whole, if the token is a code or a name from a program."""
+    def identifiers(self, token: str) -> list[str]:
+        """Return the terms of the whole, if the token is a code or a name from a program."""
+        if (whole := self._identifier(token)) is None:
+            return []
+        if token.isdecimal():
+            return [whole, *(form for form in shorter_forms(token) if token == f"55{form}")]
+        unpadded = self._unpadded(token)
+        return [whole, unpadded[0]] if len(unpadded) > 1 else [whole]
+
+    def _unpadded(self, token: str) -> list[str]:
+        """Return the code without leading zeros, and its number if that is the same code."""
+        found = _PADDED.fullmatch(token) or _PADDED.fullmatch(_code_within(token))
+        if not found:
+            return []
+        name, padded, number, suffix = found.groups()
+        whole = self._whole(name + number + suffix)
+        return [whole, number] if len(padded) <= _MAX_SPELLING_DIGITS else [whole]
+
+    def _identifier(self, token: str) -> str | None:
         if _ONLY_NUMBERS.fullmatch(token):
             return self._split(token)[0] if _is_identifying_number(token) else None
         if _DIGIT.search(token):
@@ -133,6 +164,14 @@ class CompoundSplitter:
                 elif len(run) > 1:
                     terms += self._word(run)
         return terms
+
+
+def negative(token: str) -> str | None:
+    """Return the term of a number after a minus sign; None for a range, a date or a code."""
+    found = _NUMBER_AND_UNIT.fullmatch(token)
+    if found and (found[1].isdecimal() or _AMOUNT.fullmatch(found[1])):
+        return f"-{_number_terms(found[1])[0]}"
+    return None
 
 
 def _spelling(number: str) -> str:

@@ -62,12 +62,17 @@ def snowball(language: str) -> Stem | None:
     if language == "en":
         return lambda word: own.stem(word if word.isascii() else strip_accents(word))
     if prepare := _FROM_BARE_LETTERS.get(language):
-        return lambda word: strip_accents(own.stem(prepare(strip_accents(word))))
+
+        def stem_bare(word: str) -> str:
+            stem = own.stem(prepare(word if word.isascii() else strip_accents(word)))
+            return stem if stem.isascii() else strip_accents(stem)
+
+        return stem_bare
     if language in ACCENTS_OPTIONAL:
         return lambda word: strip_accents(own.stem(word))
     if language == "tr":  # a keyboard without ı and İ must still find them
         return lambda word: own.stem(word).replace("ı", "i")
-    return lambda word: own.stem(word)  # noqa: PLW0108 (looked up in the calling thread)
+    return lambda word: own.stem(word)  # looked up in the thread that calls
 
 
 @cache

@@ -44,7 +44,7 @@ _PLACES_PER_OPEN_ONE = 5
 # How far under the best a boost reaches: a share of the list's range or, since a short list may
 # hold nothing irrelevant to measure by, of the best score. Words that agree widen the latter.
 _REACH_OF_RANGE = 0.4
-_REACH, _REACH_WITH_SAME_TERMS, _REACH_WITH_ALL_TERMS = 0.1, 0.25, 0.6
+_REACH, _REACH_WITH_SAME_TERMS, _WIDEST_REACH = 0.1, 0.25, 0.6
 _FEWEST_TERMS = 0.5  # a contender shares more than this of the question's terms in the best passage
 _VERSION_OVERLAP = 0.6  # Dice's coefficient of two passages' words
 _RANK_OFFSET = 10  # where only the order is known, a passage scores 1 / (this + its rank)
@@ -217,10 +217,13 @@ def passing(entries: Sequence[Entry], scores: Scores, min_score: float | None) -
     ]
 
 
-def contenders(entries: Sequence[Entry], wording: Callable[[Any], Wording]) -> dict[Any, float]:
+def contenders(
+    entries: Sequence[Entry], wording: Callable[[Any], Wording], *, asks_now: bool
+) -> dict[Any, float]:
     """The entries that are about as relevant as the best, each with a claim above 0 and up to 1.
 
     Scores alone cannot tell: 0.75 beside 0.85 is unrelated for one model and as good for another.
+    A question that `asks_now`, for what is current, leaves more to the dates.
     """
     merit = _merits(entries)
     ranked = sorted((one for one in entries if one.key in merit), key=lambda one: -merit[one.key])
@@ -228,7 +231,7 @@ def contenders(entries: Sequence[Entry], wording: Callable[[Any], Wording]) -> d
     for pins in {entry.pins for entry in ranked}:
         # The best of a lower tier can be irrelevant, so it is measured against those above it too.
         rivals = {entry.key: merit[entry.key] for entry in ranked if entry.pins >= pins}
-        found = _claims(rivals, min(merit.values()), wording)
+        found = _claims(rivals, min(merit.values()), wording, asks_now)
         claims |= {
             one.key: found[one.key] for one in ranked if one.pins == pins and one.key in found
         }
@@ -368,7 +371,7 @@ def _merits(entries: Sequence[Entry]) -> dict[Any, float]:
 
 
 def _claims(
-    merit: Mapping[Any, float], worst: float, wording: Callable[[Any], Wording]
+    merit: Mapping[Any, float], worst: float, wording: Callable[[Any], Wording], asks_now: bool
 ) -> dict[Any, float]:
     """The claims of the contenders among these passages, which come best first."""
     leader = next(iter(merit))
@@ -377,7 +380,7 @@ def _claims(
         plain = (key for key in merit if not wording(key).says_now)
         best = merit[next((key for key in plain if _is_version(wording(key), lead)), leader)]
     by_range = _REACH_OF_RANGE * (best - worst)
-    widest = max(by_range, _REACH_WITH_ALL_TERMS * abs(best))
+    widest = max(by_range, _WIDEST_REACH * abs(best))
     near = {key: wording(key) for key, score in merit.items() if best - score <= widest}
     wanted = lead.asked or next((own.asked for own in near.values() if own.complete), lead.asked)
     claims = {leader: 1.0}
@@ -385,7 +388,7 @@ def _claims(
         if wanted and len(own.asked & wanted) <= _FEWEST_TERMS * len(wanted):
             continue
         version = _is_version(own, lead)
-        if own.complete or (version and wanted):
+        if (asks_now and own.complete) or (version and wanted):
             reach = widest
         elif version or (wanted and own.asked >= wanted):
             reach = max(by_range, _REACH_WITH_SAME_TERMS * abs(best))
@@ -395,7 +398,7 @@ def _claims(
         if gap <= 0 or (version and gap < reach):
             claims[key] = 1.0
         elif gap < reach:
-            claims[key] = 1 - (gap / reach) ** 2
+            claims[key] = 1 - (gap / reach) ** (2 if asks_now else 1)
     return claims
 
 

@@ -243,4 +243,4 @@ def _contenders(given: Candidates, hits: Sequence[NodeWithScore], query: str) ->
             says_now=not now.isdisjoint(terms),
         )
 
-    return ranking.contenders(given.entries, wording)
+    return ranking.contenders(given.entries, wording, asks_now=bool(now))

@@ -159,6 +159,15 @@ def test_the_half_life_weighs_age_against_the_score():
     assert order(recent(half_life_days=7), given) == ["newer", "better"]
 
 
+def test_a_question_for_what_is_current_leaves_more_to_the_dates():
+    given = [
+        hit("old", 0.9, updated=2019),
+        hit("new", 0.5, "Quem viaja recebe diária de R$ 320, se o gestor aprovar.", updated=2024),
+    ]
+    assert order(recent(), given, "Qual é a diária?") == ["old", "new"]
+    assert order(recent(), given, "Qual é a diária vigente?") == ["new", "old"]
+
+
 def test_ages_of_thousands_of_half_lives_still_differ():
     assert order(recent(half_life_days=0.01), policies([0.9] * 4)) == NEWEST_FIRST
 

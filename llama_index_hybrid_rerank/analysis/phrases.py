@@ -15,6 +15,7 @@ from llama_index_hybrid_rerank.analysis.characters import (
 from llama_index_hybrid_rerank.analysis.ngrams import UNSPACED
 
 MAX_PHRASES, MAX_PHRASE_LENGTH = 8, 500
+_WORDS_PER_QUOTED_ONE = 30  # with more, it is a pasted text, and the quotes are its author's
 
 _MARKS = '"“”„'
 # A mark that follows a digit or a letter opens nothing: 27" is a size.
@@ -45,7 +46,8 @@ def quoted_phrases(question: str) -> list[Phrase]:
         return []
     quoted = ("".join(groups).strip() for groups in _QUOTED.findall(question))
     distinct = {tuple(_parts(text)): text for text in quoted}
-    phrases = [(parts, text) for parts, text in distinct.items() if parts]
+    words = len(question.split())
+    phrases = [pair for pair in distinct.items() if len(pair[0]) * _WORDS_PER_QUOTED_ONE >= words]
     return [Phrase(text, _pattern(parts)) for parts, text in phrases[:MAX_PHRASES]]
 
 

@@ -11,6 +11,7 @@ from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.prompts.mixin import PromptMixin
 from llama_index.core.vector_stores.types import MetadataFilters
 
+from llama_index_hybrid_rerank.analysis.detection import load_detector
 from llama_index_hybrid_rerank.analysis.languages import check_same_language
 from llama_index_hybrid_rerank.config import WHOLE_POOL, HybridConfig, skims
 from llama_index_hybrid_rerank.fusion import ADAPTIVE
@@ -115,6 +116,7 @@ class Parts:
     def after_reranking(self, config: HybridConfig) -> list[BaseNodePostprocessor]:
         stages: list[BaseNodePostprocessor] = []
         if config.boosts:
+            load_detector()  # or the first question would wait for it
             cut = None if _cuts_after_boosts(config) else config.top_n
             stages.append(Boosts(boosts=config.boosts, top_n=cut))
         if config.diversity or config.max_per_document:

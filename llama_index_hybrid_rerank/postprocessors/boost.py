@@ -20,7 +20,7 @@ from pydantic import (
     model_validator,
 )
 
-from llama_index_hybrid_rerank import ranking
+from llama_index_hybrid_rerank import boosting, ranking
 from llama_index_hybrid_rerank.analysis import detect_language
 from llama_index_hybrid_rerank.analysis.excerpts import Focus
 from llama_index_hybrid_rerank.compat.postprocessors import PicklablePostprocessor
@@ -69,8 +69,8 @@ class _Reordering(CheckedOptions, PicklablePostprocessor):
             # Where the boosts tell no two hits apart, the texts need not be read.
             decisive = any(len(set(row) - {None}) > 1 for row in opinions)
             claims = _contenders(given, nodes, query) if decisive else {}
-            factors = ranking.combined_factors(claims, opinions)
-            order = ranking.boosted(given.entries, claims, factors)
+            factors = boosting.combined_factors(claims, opinions)
+            order = boosting.boosted(given.entries, claims, factors)
             step.after = kept = given.hits_in(ranking.first(order, self.top_n))
             if step.listening:
                 step.details["factors"] = {
@@ -232,15 +232,15 @@ def _contenders(given: Candidates, hits: Sequence[NodeWithScore], query: str) ->
     needed = asked & focus.terms(corrected)  # a passage need not hold their synonyms as well
 
     @cache
-    def wording(at: int) -> ranking.Wording:
+    def wording(at: int) -> boosting.Wording:
         node = hits[at].node
         terms = focus.terms(text_of(node))
         held = asked & (terms | focus.terms(node.get_metadata_str(MetadataMode.EMBED)))
-        return ranking.Wording(
+        return boosting.Wording(
             asked=held,
             words=frozenset(filter(str.isalpha, terms - now)),
             complete=bool(needed) and held >= needed,
             says_now=not now.isdisjoint(terms),
         )
 
-    return ranking.contenders(given.entries, wording, asks_now=bool(now))
+    return boosting.contenders(given.entries, wording, asks_now=bool(now))

@@ -33,6 +33,7 @@ _CONTEXT_HITS, _HOLDERS_READ, _TERMS_READ = 5, 8, 4
 # tolerates the least doubt.
 _TOLERATED, _TOLERATED_PER_LETTER = 1.0, 1.0
 _OTHER_FORM = 3.0  # the nodes have the stem, but not this spelling of it
+_TELLING_STEM, _LIKE_THE_WORD = 6, 0.8  # or any ending would do: carefully, cardfully, card
 _IN_CONTEXT = 2.5
 _COMMONNESS = 0.5  # for each e-fold of holders
 _STOP_WORD = 4.0  # how common one counts as
@@ -132,7 +133,9 @@ class Corrector:
         if not seen:
             return _Guess(math.inf, None)
         typed = as_typed(word, language)
-        nearest = max(seen, key=lambda one: SequenceMatcher(None, typed, one).ratio())
+        likeness, nearest = max((SequenceMatcher(None, typed, one).ratio(), one) for one in seen)
+        if len(term) < _TELLING_STEM and likeness < _LIKE_THE_WORD:
+            return _Guess(math.inf, None)
         return _Guess(spellings[likeliest] + _OTHER_FORM, seen[nearest])
 
     def _spellings_in(self, text: str, term: str) -> dict[str, str]:

@@ -2,9 +2,18 @@ import json
 
 import pytest
 
-from llama_index_hybrid_rerank import HybridConfig
+from llama_index_hybrid_rerank import HybridConfig, MetadataBoost
 from llama_index_hybrid_rerank.errors import ConfigurationError
-from tests.helpers import ROOT
+from tests.helpers import ROOT, where
+
+AS_TYPED = {
+    "typos": False,
+    "synonyms": (),
+    "phrases": False,
+    "metadata_weights": None,
+    "boosts": [],
+    "max_per_document": None,
+}
 
 
 def test_format_1_opens_whole():
@@ -29,14 +38,48 @@ def test_format_1_opens_whole():
         "parents": True,
         "top_n": 3,
         "not_found_message": "Não sei.",
+        **AS_TYPED,
     }
 
 
 def test_format_2_opens_whole():
     path = ROOT / "tests/fixtures/config_v2.json"
-    assert {"format_version": 2, **HybridConfig.load(path).model_dump()} == json.loads(
-        path.read_bytes()
+    saved = json.loads(path.read_bytes())
+    assert {"format_version": 2, **HybridConfig.load(path).model_dump()} == saved | AS_TYPED
+
+
+def test_format_3_opens_whole(tmp_path):
+    path = ROOT / "tests/fixtures/config_v3.json"
+    config = HybridConfig.load(path)
+    assert (config.language, config.typos, config.max_per_document) == ("auto", True, 2)
+    assert config.synonyms == (("DPO", "encarregado", "data protection officer"),)
+    assert config.metadata_weights == {"title": 2.5}
+    assert config.boosts == (
+        MetadataBoost(key="updated", half_life_days=365),
+        MetadataBoost(filters=where(status="official"), weight=2),
     )
+    config.save(tmp_path / "again.json")
+    assert (
+        json.loads(path.read_bytes()).items()
+        <= json.loads((tmp_path / "again.json").read_bytes()).items()
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"synonyms": {"DPO": 3}},
+        {"synonyms": ["DPO", "encarregado"]},
+        {"synonyms": "no-such-file.csv"},
+        {"boosts": MetadataBoost(key="updated", half_life_days=1)},
+        {"boosts": [{"key": "updated"}]},
+        {"metadata_weights": {"title": -1}},
+        {"max_per_document": 0},
+    ],
+)
+def test_a_bad_option_for_questions_is_named(options):
+    with pytest.raises(ConfigurationError, match=next(iter(options))):
+        HybridConfig(**options)
 
 
 FIXED = {

@@ -63,11 +63,13 @@ def correctable_words(question: str) -> list[str]:
     ]
 
 
-def with_corrections(question: str, corrections: Mapping[str, str]) -> str:
+def with_corrections(question: str, corrections: Mapping[str, str], *, once: bool = False) -> str:
     """The question with these words replaced, except where they are part of a code."""
+    left = dict(corrections)
+    meant = left.pop if once else left.get
 
     def corrected(words: re.Match[str]) -> str:
-        return _WORD.sub(lambda word: corrections.get(word[0], word[0]), words[0])
+        return _WORD.sub(lambda word: meant(word[0], word[0]), words[0])
 
     return _WORDS.sub(corrected, question) if corrections else question
 

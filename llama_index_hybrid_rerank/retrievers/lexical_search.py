@@ -43,7 +43,9 @@ class LexicalSearch:
                 if corrections := corrector.corrections():
                     searched = with_corrections(question, corrections)
                     details.update(corrections=corrections, searched=searched)
-                    hits = self.first(searched).on(self.store)
+                    # A guess counts once, however often its word was typed.
+                    once = with_corrections(question, corrections, once=True)
+                    hits = self.first(once).on(self.store)
             if phrases := self._phrases(searched):
                 details["phrases"] = [phrase.text for phrase in phrases]
                 hits = self._holders_first(hits, phrases)

@@ -188,3 +188,38 @@ def test_real_models_find_a_paraphrase_and_a_second_run_needs_no_torch(run, tmp_
     environment = {**os.environ, "PYTHONIOENCODING": "ascii"}
     second = subprocess.check_output([sys.executable, "-c", program, *arguments], env=environment)
     assert second.decode("utf-8") == first
+
+
+def test_it_prints_what_it_searched_instead(search, folder):
+    code, out, _ = search(folder, "o motorsita paga?", "--language", "auto")
+    assert (code, out.splitlines()[0]) == (0, "Searched instead for: o motorista paga?")
+    found = json.loads(search(folder, "motorsita", "--json")[1])
+    assert (found["searched"], found["results"][0]["matched_terms"]) == ("motorista", ["motorista"])
+    assert "Searched" not in search(folder, "motorsita", "--no-typos")[1]
+
+
+def files_found(search, *arguments):
+    code, out, err = search(*arguments, "--json", "--language", "pt")
+    assert code == 0, err
+    return [(one["file"], one["ranks"]["bm25"]) for one in json.loads(out)["results"]]
+
+
+def test_synonyms_names_and_a_limit_for_each_file(search, folder, tmp_path):
+    (tmp_path / "termos.csv").write_text("Termo;Sinônimo\ncondutor;motorista", encoding="cp1252")
+    listed = files_found(search, folder, "condutor", "--synonyms", tmp_path / "termos.csv")
+    assert listed[0] == ("frota.md", 1)
+    assert files_found(search, folder, "peças")[0] == ("peças.docx", 1)
+    unnamed = files_found(search, folder, "peças", "--metadata-weight", "file_name=0")
+    assert not any(rank for _, rank in unnamed)
+    files = [file for file, _ in files_found(search, folder, "frota", "--max-per-document", 1)]
+    assert sorted(files) == ["frota.md", "peças.docx", "rh.pdf"]
+    code, _, err = search(folder, "frota", "--metadata-weight", "title")
+    assert (code, "header_path=3" in err) == (2, True)
+
+
+@pytest.mark.parametrize("newest", ["a.txt", "b.txt"])
+def test_a_half_life_prefers_the_file_that_changed_last(search, folder, newest):
+    for name, value in (("a.txt", 180), ("b.txt", 260)):
+        (folder / name).write_text(f"A diária de viagem é de R$ {value}.", encoding="utf-8")
+        os.utime(folder / name, (0, 1.7e9 if name == newest else 1.6e9))
+    assert files_found(search, folder, "diária de viagem", "--half-life-days", 365)[0][0] == newest

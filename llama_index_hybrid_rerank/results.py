@@ -5,10 +5,11 @@ from itertools import chain, repeat
 from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
-from llama_index.core.bridge.pydantic import Field
 from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore
+from pydantic import Field, InstanceOf
 
 from llama_index_hybrid_rerank import ranking
+from llama_index_hybrid_rerank.analysis.synonyms import Rewording
 
 NodeKey: TypeAlias = Callable[[BaseNode], Hashable]
 
@@ -19,8 +20,15 @@ class Interpretation(NamedTuple):
     """What a search took a question for."""
 
     typed: str
-    corrected: str
-    understood: str  # corrected, and with its synonyms spelled out for a model
+    meant: Rewording  # with its typos corrected
+
+    @property
+    def corrected(self) -> str:
+        return self.meant.question
+
+    @property
+    def is_as_typed(self) -> bool:
+        return self.corrected == self.typed and not self.meant.matches
 
 
 class InterpretedNode(NodeWithScore):
@@ -29,7 +37,9 @@ class InterpretedNode(NodeWithScore):
     The mark is on the hit, not in the node's metadata, which would change hashes and prompts.
     """
 
-    interpretation: Interpretation | None = Field(default=None, exclude=True, repr=False)
+    interpretation: InstanceOf[Interpretation] | None = Field(
+        default=None, exclude=True, repr=False
+    )
 
 
 class PinnedNode(InterpretedNode):
@@ -57,12 +67,12 @@ def interpretation_of(hits: Sequence[NodeWithScore], question: str) -> Interpret
     """What the search that found these hits took this question for."""
     marks = (hit.interpretation for hit in hits if isinstance(hit, InterpretedNode))
     ours = (mark for mark in marks if mark is not None and mark.typed == question)
-    return next(ours, Interpretation(question, question, question))
+    return next(ours, Interpretation(question, Rewording(question)))
 
 
 def understood(hits: Sequence[NodeWithScore], question: str) -> str:
-    """The question that a model should judge these hits by."""
-    return interpretation_of(hits, question).understood
+    """The question that found these hits: corrected, and with its synonyms spelled out."""
+    return interpretation_of(hits, question).meant.glossed()
 
 
 def without_pins(hits: Sequence[NodeWithScore]) -> list[NodeWithScore]:

@@ -143,6 +143,10 @@ class Analyzer:
         """Return the term of one plain word, even of a stop word. Nothing is remembered."""
         return self._words.stem(word if word.isascii() else normalize(word))
 
+    def _terms_of_chunk(self, chunk: str) -> tuple[str, ...]:
+        """Return the terms of text without spaces, less those that depend on its neighbours."""
+        return (self._chunk_terms[chunk] or ()) if self._tokenizer is None else tuple(self(chunk))
+
     def is_stop(self, word: str) -> bool:
         """Tell whether the word, in any case, is a stop word."""
         return self._words.is_stop(normalize(word))

@@ -1,16 +1,14 @@
 """The phrases that a question puts in quotes, and whether a text holds them."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import regex
 
 from llama_index_hybrid_rerank.analysis.characters import (
-    lower,
     mend_line_breaks,
-    normalize,
-    strip_accents,
 )
 from llama_index_hybrid_rerank.analysis.ngrams import UNSPACED
 
@@ -26,6 +24,7 @@ _QUOTED = re.compile(
     re.VERBOSE,
 )
 _ANY_MARK = re.compile(f"[{_MARKS}«「]")
+_UNSEEN = re.compile("[\u0300-\u036f\u064b-\u0652\u00ad\u200b-\u200f]")  # accents, soft hyphens
 
 _LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]"
 _PART = regex.compile(rf"(?V1){_LETTER}+(?:\+\+|#)?|[{UNSPACED}]|[.!?;](?=\s)")
@@ -38,6 +37,7 @@ class Phrase(NamedTuple):
     """These very words in this order, whatever their case and accents."""
 
     text: str
+    longest_word: str  # looked for first, as that costs far less
     pattern: "regex.Pattern[str]"
 
 
@@ -48,7 +48,9 @@ def quoted_phrases(question: str) -> list[Phrase]:
     distinct = {tuple(_parts(text)): text for text in quoted}
     words = len(question.split())
     phrases = [pair for pair in distinct.items() if len(pair[0]) * _WORDS_PER_QUOTED_ONE >= words]
-    return [Phrase(text, _pattern(parts)) for parts, text in phrases[:MAX_PHRASES]]
+    return [
+        Phrase(text, max(parts, key=len), _pattern(parts)) for parts, text in phrases[:MAX_PHRASES]
+    ]
 
 
 def phrases_held(phrases: Sequence[Phrase], text: str) -> int:
@@ -56,12 +58,21 @@ def phrases_held(phrases: Sequence[Phrase], text: str) -> int:
     mended = mend_line_breaks(text)
     readings = [_folded(mended)]
     if mended != text:  # the hyphen may be the word's own, or only the line's
-        readings.append(readings[0].replace("-", ""))
-    return sum(any(map(phrase.pattern.search, readings)) for phrase in phrases)
+        readings.append(readings[0].replace("-", "").replace("\u2010", ""))
+    return sum(any(_holds(text, phrase) for text in readings) for phrase in phrases)
+
+
+def _holds(folded: str, phrase: Phrase) -> bool:
+    return phrase.longest_word in folded and bool(phrase.pattern.search(folded))
 
 
 def _folded(text: str) -> str:
-    return strip_accents(lower(normalize(text)))
+    """Coarser than the analyzer's `normalize`, and several times as fast."""
+    if text.isascii():
+        return text.lower()
+    for mark in "ºª™":  # or they would join their neighbours as letters
+        text = text.replace(mark, " ")
+    return _UNSEEN.sub("", unicodedata.normalize("NFKD", text)).casefold()
 
 
 def _parts(phrase: str) -> list[str]:
@@ -70,10 +81,11 @@ def _parts(phrase: str) -> list[str]:
 
 
 def _pattern(parts: tuple[str, ...]) -> "regex.Pattern[str]":
-    words = (
+    words = [
         f"{regex.escape(part)}?+" if part in _ENDS_A_SENTENCE else regex.escape(part)
         for part in parts
-    )
+    ]
     opens, closes = (regex.match(f"(?V1){_LETTER}", parts[at]) for at in (0, -1))
-    before, after = f"(?<!{_LETTER})" * bool(opens), f"(?!{_LETTER})" * bool(closes)
-    return regex.compile(f"(?V1){before}{_GAP.join(words)}{after}")
+    # The look back follows the first word, since a pattern that opens with letters is found faster.
+    words[0] += f"(?<!{_LETTER}{words[0]})" * bool(opens)
+    return regex.compile(f"(?V1){_GAP.join(words)}" + f"(?!{_LETTER})" * bool(closes))

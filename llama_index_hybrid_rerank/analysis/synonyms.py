@@ -1,6 +1,7 @@
 """Where a question uses a word that has synonyms."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from llama_index_hybrid_rerank.analysis.spelling import as_typed
 from llama_index_hybrid_rerank.analysis.synonym_lists import Groups
 
 MAX_MATCHES = 16  # each costs look-ups, and a pasted text can have hundreds
+MAX_WORDINGS = 4  # each costs an embedding
 _LONGEST_ACRONYM = 5
 
 Terms = tuple[str, ...]
@@ -88,15 +90,62 @@ def synonyms_for(groups: Groups, analyzer: Analyzer, known: Synonyms | None = No
     return known if known and known.analyzer == analyzer else _shared(groups, analyzer)
 
 
-def glossed(question: str, matches: Sequence[Match]) -> str:
-    """The question for a model: "O que faz o DPO (encarregado)?"."""
-    said, parts, start = f" {question.casefold()} ", [], 0
-    for match in matches:
-        new = [one.text for one in match.synonyms[1:] if f" {one.text.casefold()} " not in said]
-        said += "".join(f"{text.casefold()} " for text in new)
-        parts.append(question[start : match.end] + (f" ({', '.join(new)})" if new else ""))
-        start = match.end
-    return "".join([*parts, question[start:]])
+class Rewording(NamedTuple):
+    """A question with its matches, to be put to a model that knows nothing of the synonyms."""
+
+    question: str
+    matches: tuple[Match, ...] = ()
+    analyzer: Analyzer | None = None
+
+    def glossed(self) -> str:
+        """With all of them: "O que faz o DPO (encarregado)?"."""
+        return self._with(map(self._gloss, self.matches))
+
+    def as_in(self, passage: str) -> str:
+        """In the passage's own words, which a small model scores far higher than a gloss."""
+        used = self._used_in(passage)
+        return self._with(
+            self._spelled(match, used[match]) if match in used else self._gloss(match)
+            for match in self.matches
+        )
+
+    def met_by(self, passage: str) -> str:
+        """The words of the question that the passage has, themselves or as a synonym."""
+        return " ".join(self._spelled(match, 0) for match in self._used_in(passage))
+
+    def wordings(self) -> list[str]:
+        """A few, whose mean vector stands for all. The last has the synonyms that are left over."""
+        count = max((len(match.synonyms) for match in self.matches), default=1)
+        wordings = [
+            self._with(self._spelled(match, at % len(match.synonyms)) for match in self.matches)
+            for at in range(min(count, MAX_WORDINGS))
+        ]
+        return wordings if count <= MAX_WORDINGS else [*wordings[:-1], self.glossed()]
+
+    def _used_in(self, passage: str) -> dict[Match, int]:
+        """Which of a match's synonyms the passage uses most, if any."""
+        terms = self.analyzer(passage) if self.analyzer and self.matches else []
+        counts = {m: [len(one.places_in(terms)) for one in m.synonyms] for m in self.matches}
+        return {match: found.index(max(found)) for match, found in counts.items() if any(found)}
+
+    def _spelled(self, match: Match, at: int) -> str:
+        return match.synonyms[at].text if at else self.question[match.start : match.end]
+
+    def _gloss(self, match: Match) -> str:
+        said = set(re.findall(r"\w+", self.question.casefold()))
+        new = [
+            one.text
+            for one in match.synonyms[1:]
+            if not said.issuperset(re.findall(r"\w+", one.text.casefold()))
+        ]
+        return self._spelled(match, 0) + (f" ({', '.join(new)})" if new else "")
+
+    def _with(self, words: Iterable[str]) -> str:
+        parts, start = [], 0
+        for match, word in zip(self.matches, words, strict=True):
+            parts += [self.question[start : match.start], word]
+            start = match.end
+        return "".join([*parts, self.question[start:]])
 
 
 def _whole_words(analyzer: Analyzer, text: str) -> list[Span]:

@@ -62,7 +62,7 @@ def search(indexed: FolderIndex, engine: HybridQueryEngine, question: str) -> Se
     stages = _ranking_stages(recorded.queries[0].rankings)
     analyzer = Analyzer(indexed.language)
     taken_for = interpretation_of(hits, question)
-    asked = set(analyzer(taken_for.understood))
+    asked = set(analyzer(taken_for.meant.glossed()))
     passages = []
     for rank, hit in enumerate(hits, start=1):
         text = hit.node.get_content(MetadataMode.NONE)

@@ -177,9 +177,13 @@ class FollowingStore(ScoringAttributes, LexicalStore):
         return self._search(Search(query, top_k, filters))
 
     def _lacking(
-        self, terms: Collection[str], filters: MetadataFilters | None, hits: Sequence[NodeWithScore]
+        self,
+        terms: Collection[str],
+        filters: MetadataFilters | None,
+        hits: Callable[[], Sequence[NodeWithScore]],
     ) -> set[str]:
         """The lexical store's word is taken, unless this request has seen it to be wrong."""
+        hits()
         if memo_of(self).is_behind:
             return super()._lacking(terms, filters, hits)
         return self._store._lacking(terms, filters, hits)

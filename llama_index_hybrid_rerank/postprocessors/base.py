@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -16,10 +16,11 @@ from llama_index.core.instrumentation.events.rerank import ReRankEndEvent, ReRan
 from llama_index.core.schema import BaseNode, NodeWithScore, QueryBundle
 
 from llama_index_hybrid_rerank import ranking
+from llama_index_hybrid_rerank.analysis.synonyms import Rewording
 from llama_index_hybrid_rerank.compat.blocking import overrides
 from llama_index_hybrid_rerank.compat.postprocessors import PicklablePostprocessor
 from llama_index_hybrid_rerank.errors import InputError, RerankError
-from llama_index_hybrid_rerank.results import Candidates, understood
+from llama_index_hybrid_rerank.results import Candidates, interpretation_of
 from llama_index_hybrid_rerank.support.calls import Dependency, acall, call, in_thread
 from llama_index_hybrid_rerank.support.options import CheckedOptions
 from llama_index_hybrid_rerank.tracing.scopes import count_overload
@@ -55,7 +56,7 @@ class _Identity:
 @dataclass
 class _Reranking:
     run: Run
-    query: str
+    meant: Rewording
     nodes: list[BaseNode]
     scores: Sequence[float | None] = ()
     result: Sequence[NodeWithScore] = ()
@@ -124,6 +125,12 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
         """The model's scores as log-odds that a passage is relevant."""
         return ranking.guessed_logits(self.for_blending(scores))
 
+    def _score_as_meant(
+        self, meant: Rewording, nodes: Sequence[BaseNode]
+    ) -> Sequence[float | None]:
+        """`score`, for a question that may have synonyms."""
+        return self.score(meant.glossed(), nodes)
+
     def _backing(self) -> tuple[object, ...]:
         """What `score` waits on. Rerankers that wait on the same share one bound."""
         return (self._identity,)
@@ -153,7 +160,8 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
     ) -> list[NodeWithScore]:
         with self._reranking(nodes, query_bundle) as job:
             if nodes:
-                job.scores = call(self._dependency(), partial(self.score, job.query, job.nodes))
+                score = partial(self._score_as_meant, job.meant, job.nodes)
+                job.scores = call(self._dependency(), score)
         return list(job.result)
 
     @dispatcher.span
@@ -162,8 +170,9 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
     ) -> list[NodeWithScore]:
         with self._reranking(nodes, query_bundle) as job:
             if nodes:
-                awaits = self._awaits()
-                score = partial(self.ascore if awaits else self.score, job.query, job.nodes)
+                score: Callable[[], Any] = partial(self._score_as_meant, job.meant, job.nodes)
+                if awaits := self._awaits():
+                    score = partial(self.ascore, job.meant.glossed(), job.nodes)
                 job.scores = await acall(self._dependency(), score, awaits=awaits)
         return list(job.result)
 
@@ -178,9 +187,10 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
         given = Candidates(hits)
         read = given.pool(self.passages_read)
         run = Run(query_bundle, [hits[at] for at in read])
-        if (meant := understood(hits, query)) != query:
-            run.query_bundle = replace(query_bundle, query_str=meant)
-            run.details["question"] = meant
+        meant = interpretation_of(hits, query).meant
+        if (glossed := meant.glossed()) != query:
+            run.query_bundle = replace(query_bundle, query_str=glossed)
+            run.details["question"] = glossed
         job = _Reranking(run, meant, [hit.node for hit in run.hits])
         with self._announced(job):
             with stage("rerank", self._label(), query=query, before=hits) as reranking:
@@ -227,7 +237,7 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
         payload: dict[str, Any] = {
             EventPayload.NODES: hits,
             EventPayload.MODEL_NAME: model,
-            EventPayload.QUERY_STR: job.query,
+            EventPayload.QUERY_STR: job.run.query_bundle.query_str,
             EventPayload.TOP_K: self.top_n,
         }
         with self.callback_manager.event(CBEventType.RERANKING, payload=payload) as callback:

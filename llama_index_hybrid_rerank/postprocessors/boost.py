@@ -226,20 +226,21 @@ def _field(metadata: Mapping[str, Any], key: str) -> object:
 def _contenders(given: Candidates, hits: Sequence[NodeWithScore], query: str) -> dict[int, float]:
     # A question is often too short to show its language, and stop words must not count as terms.
     focus = Focus(query, detect_language(f"{query}\n{given.text(0)[:_LANGUAGE_SAMPLE]}"))
-    _, corrected, understood = interpretation_of(hits, query)
-    asked = focus.terms(_NOW.sub(" ", understood))
-    now = focus.terms(understood) - asked
-    needed = asked & focus.terms(corrected)  # a passage need not hold their synonyms as well
+    meant = interpretation_of(hits, query).meant
+    asked = focus.terms(_NOW.sub(" ", meant.question))
+    now = focus.terms(meant.question) - asked
 
     @cache
     def wording(at: int) -> boosting.Wording:
         node = hits[at].node
         terms = focus.terms(text_of(node))
-        held = asked & (terms | focus.terms(node.get_metadata_str(MetadataMode.EMBED)))
+        metadata = node.get_metadata_str(MetadataMode.EMBED)
+        by_synonym = meant.met_by(f"{text_of(node)}\n{metadata}")
+        held = asked & (terms | focus.terms(f"{metadata} {by_synonym}"))
         return boosting.Wording(
             asked=held,
             words=frozenset(filter(str.isalpha, terms - now)),
-            complete=bool(needed) and held >= needed,
+            complete=bool(asked) and held == asked,
             says_now=not now.isdisjoint(terms),
         )
 

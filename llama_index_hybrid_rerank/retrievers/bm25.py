@@ -220,7 +220,7 @@ class BM25Retriever(BaseRetriever):
         question = query.query_str if isinstance(query, QueryBundle) else query
         if isinstance(node, NodeWithScore):
             question, node = interpretation_of([node], question).corrected, node.node
-        return self._store.matched_terms(self._lexical_search().with_synonyms(question), node)
+        return self._store.matched_terms(self._lexical_search().reworded(question).glossed(), node)
 
     def _lexical_search(self) -> LexicalSearch:
         if self._synonym_groups:  # a store on a server may yet learn of another analyzer

@@ -279,8 +279,7 @@ class HybridFusionRetriever(QueryFusionRetriever):
                 }
                 fusing.details["pinned"] = [hit.node_id for hit in merged.hits if pin_count(hit)]
         taken_for = request.interpretation()
-        is_as_typed = taken_for.understood == taken_for.typed
-        return merged.hits if is_as_typed else interpreted(merged.hits, taken_for)
+        return merged.hits if taken_for.is_as_typed else interpreted(merged.hits, taken_for)
 
     def _lexical_retrievers(self) -> list[BM25Retriever]:
         return [part for part in self.retrievers if can_look_up(part)]

@@ -9,7 +9,7 @@ from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.analysis.phrases import Phrase, quoted_phrases
 from llama_index_hybrid_rerank.analysis.spelling import with_corrections
-from llama_index_hybrid_rerank.analysis.synonyms import Match, Synonyms, glossed
+from llama_index_hybrid_rerank.analysis.synonyms import Match, Rewording, Synonyms
 from llama_index_hybrid_rerank.index.checking import Search, one_request
 from llama_index_hybrid_rerank.results import Interpretation, PinnedNode, interpreted, merge_hits
 from llama_index_hybrid_rerank.retrievers.typos import Corrector
@@ -36,27 +36,34 @@ class LexicalSearch:
     def run(self, question: str, details: dict[str, Any]) -> Hits:
         """The hits. What was done to the question goes into `details`, for the trace."""
         searched, corrections = check_query(question), dict[str, str]()
+        found: list[Hits] = []
+
+        def as_typed() -> Hits:
+            if not found:
+                found.append(self.first(question).on(self.store))
+            return found[0]
+
         with one_request():
-            hits = self.first(question).on(self.store)
             if self.typos:
-                corrector = Corrector(self.store, question, self.filters, hits, self.synonyms)
-                if corrections := corrector.corrections():
-                    searched = with_corrections(question, corrections)
-                    details.update(corrections=corrections, searched=searched)
-                    # A guess counts once, however often its word was typed.
-                    once = with_corrections(question, corrections, once=True)
-                    hits = self.first(once).on(self.store)
+                corrector = Corrector(self.store, question, self.filters, as_typed, self.synonyms)
+                corrections = corrector.corrections()
+            if corrections:
+                searched = with_corrections(question, corrections)
+                details.update(corrections=corrections, searched=searched)
+                # A guess counts once, however often its word was typed.
+                hits = self.first(with_corrections(question, corrections, once=True)).on(self.store)
+            else:
+                hits = as_typed()
             if phrases := self._phrases(searched):
                 details["phrases"] = [phrase.text for phrase in phrases]
                 hits = self._holders_first(hits, phrases)
-        if matches := self._matches(searched):
+        taken_for = Interpretation(question, self.reworded(searched))
+        if matches := taken_for.meant.matches:
             details["synonyms"] = {
                 searched[match.start : match.end]: [one.text for one in match.synonyms[1:]]
                 for match in matches
             }
-        if corrections or matches:
-            return interpreted(hits, Interpretation(question, searched, glossed(searched, matches)))
-        return hits
+        return hits if taken_for.is_as_typed else interpreted(hits, taken_for)
 
     def first(self, question: str) -> Search:
         """The search that `run` begins with."""
@@ -64,9 +71,11 @@ class LexicalSearch:
         matches = self._matches(question)
         return Search(SynonymQuery(question, matches) if matches else question, depth, self.filters)
 
-    def with_synonyms(self, question: str) -> str:
-        """The question for a model. It asks nothing of the store."""
-        return glossed(question, self._matches(question))
+    def reworded(self, question: str) -> Rewording:
+        """It asks nothing of the store."""
+        if self.synonyms is None:
+            return Rewording(question)
+        return Rewording(question, self._matches(question), self.synonyms.analyzer)
 
     def coverage(self, searched: str, nodes: Sequence[BaseNode]) -> tuple[Set[str], list[Set[str]]]:
         """What a question asks for and what each node holds, with its synonyms as one term."""
@@ -86,7 +95,8 @@ class LexicalSearch:
 
     def _holders_first(self, hits: Hits, phrases: Sequence[Phrase]) -> Hits:
         found = {hit.node_id: hit for hit in hits}
-        for phrase in phrases:
+        has_every_match = len(hits) < _DEPTH_WITH_PHRASES
+        for phrase in () if has_every_match else phrases:
             for hit in Search(PhraseQuery(phrase), self.top_k, self.filters).on(self.store):
                 found.setdefault(hit.node_id, hit)
         hits = sorted(found.values(), key=lambda hit: -(hit.score or 0))

@@ -9,6 +9,7 @@ from itertools import chain, takewhile
 from llama_index.core.llms import LLM
 from llama_index.core.schema import QueryBundle
 
+from llama_index_hybrid_rerank.analysis.synonyms import Rewording
 from llama_index_hybrid_rerank.compat.blocking import llm_blocks
 from llama_index_hybrid_rerank.errors import HybridRerankError
 from llama_index_hybrid_rerank.ranking import Traits
@@ -57,9 +58,12 @@ class Request:
 
     def searches(self, query: QueryBundle) -> Iterator[Call]:
         """A call for each retriever that has not yet been given the same query."""
-        embedded, glossed = query, self._with_synonyms(query.query_str)
-        if glossed != query.query_str and query.custom_embedding_strs is None:
-            embedded = replace(query, custom_embedding_strs=[glossed])
+        embedded = query
+        if (
+            query.custom_embedding_strs is None
+            and (meant := self._reworded(query.query_str)).matches
+        ):
+            embedded = replace(query, custom_embedding_strs=meant.wordings())
         for branch in self._branches:
             key = (branch, branch.signature(query))
             if key not in self._results:
@@ -133,9 +137,7 @@ class Request:
         typed = self.question.query_str
         best = [hit for _, hits in self._first_lists() for hit in hits[:1] if corrected]
         found = interpretation_of(best, typed)
-        if found.understood == typed:
-            return found._replace(understood=self._with_synonyms(typed))
-        return found
+        return Interpretation(typed, self._reworded(typed)) if found.is_as_typed else found
 
     def _first_lists(self) -> Iterator[tuple[Branch, Hits]]:
         """Those that came back for the question as it was asked."""
@@ -143,9 +145,9 @@ class Request:
             if isinstance(hits := self._results[branch, branch.signature(self.question)], list):
                 yield branch, hits
 
-    def _with_synonyms(self, text: str) -> str:
+    def _reworded(self, text: str) -> Rewording:
         listed = (one for one in self._lexical if one._synonym_groups)
-        return next((one._lexical_search().with_synonyms(text) for one in listed), text)
+        return next((one._lexical_search().reworded(text) for one in listed), Rewording(text))
 
     def _searched(self, key: tuple[Branch, Hashable], call: Call) -> None:
         self._results[key] = self._failure("retrieve", call) or call.result()

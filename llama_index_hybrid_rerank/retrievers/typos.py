@@ -6,7 +6,7 @@ likely the slip is, how common the word, and whether the question's other words 
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
@@ -34,9 +34,10 @@ _CONTEXT_HITS, _HOLDERS_READ, _TERMS_READ = 5, 8, 4
 _TOLERATED, _TOLERATED_PER_LETTER = 1.0, 1.0
 _OTHER_FORM = 3.0  # the nodes have the stem, but not this spelling of it
 _TELLING_STEM, _LIKE_THE_WORD = 6, 0.8  # or any ending would do: carefully, cardfully, card
+_LIKELY, _SURE = 1.5, 0.6
 _IN_CONTEXT = 2.5
 _COMMONNESS = 0.5  # for each e-fold of holders
-_STOP_WORD = 4.0  # how common one counts as
+_STOP_WORD, _LONGEST_STOP_WORD = 4.0, 8  # how common one counts as; longer ones have no rivals
 _PER_UNKNOWN_WORD = 0.5  # past two, they are more likely other words than slips
 
 _WORD = re.compile(r"[^\W\d_]+")
@@ -48,14 +49,14 @@ class _Guess(NamedTuple):
 
 
 class Corrector:
-    """For one question, from the nodes that pass `filters`. `hits` are its own, as it was typed."""
+    """For one question, from the nodes that pass `filters`. `hits` searches it as it was typed."""
 
     def __init__(
         self,
         store: LexicalStore,
         question: str,
         filters: MetadataFilters | None,
-        hits: Sequence[NodeWithScore],
+        hits: Callable[[], Sequence[NodeWithScore]],
         synonyms: Synonyms | None,
     ) -> None:
         self._store, self._question, self._filters = store, question, filters
@@ -63,14 +64,12 @@ class Corrector:
 
     def corrections(self) -> dict[str, str]:
         """Each misspelt word as it was typed, and the word to search in its place."""
-        listed = self._synonyms.terms if self._synonyms else ()
-        terms = {
-            word: found[0]
-            for word in correctable_words(self._question)
-            if len(found := self._analyzer(word)) == 1 and found[0] not in listed
-        }
-        lacking = terms and self._store._lacking(set(terms.values()), self._filters, self._hits)
-        unknown = [word for word, term in terms.items() if term in lacking]
+        analyzer, listed = self._analyzer, self._synonyms.terms if self._synonyms else frozenset()
+        asked = set(filter(str.isalpha, analyzer(self._question))).difference(listed)
+        if not (lacking := asked and self._store._lacking(asked, self._filters, self._hits)):
+            return {}
+        words = correctable_words(self._question)
+        unknown = [word for word in words if len(own := analyzer(word)) == 1 and own[0] in lacking]
         wariness = _PER_UNKNOWN_WORD * max(len(unknown) - 2, 0)
         guesses = ((word, self._meant(word, wariness)) for word in unknown[:MAX_TRIED])
         return {word: _cased_as(word, meant) for word, meant in guesses if meant}
@@ -79,32 +78,53 @@ class Corrector:
         check_deadline()
         near = near_spellings(word, self._analyzer.language)
         tolerated = _TOLERATED + _TOLERATED_PER_LETTER * (len(word) - SHORTEST) - wariness
+        best = self._without_the_store(near, tolerated)
+        # Most spellings come from unlikely slips, and are tried only if the others lead nowhere.
+        for likely in (True, False):
+            tier = {one: doubt for one, doubt in near.items() if (doubt <= _LIKELY) == likely}
+            best = self._best_of(word, tier, tolerated, best)
+            if best.word is not None and best.doubt < _SURE:
+                break
+        return best.word
+
+    def _best_of(
+        self, word: str, near: Mapping[str, float], tolerated: float, best: _Guess
+    ) -> _Guess:
         terms = list(map(self._analyzer.stem, near))
         holders = self._store._holders(set(terms), self._filters)
         by_term: dict[str, dict[str, float]] = {}
         for (spelling, doubt), term in zip(near.items(), terms, strict=True):
             if term in holders:
-                by_term.setdefault(term, {})[spelling] = doubt - self._support(term)
+                by_term.setdefault(term, {})[spelling] = doubt
 
-        def least_doubt(term: str) -> float:
-            return min(by_term[term].values()) - _COMMONNESS * math.log(holders[term])
+        unopposed = len(by_term) == 1 and best.doubt == math.inf
 
-        best = self._without_the_store(near, tolerated)
-        possible = (term for term in by_term if min(by_term[term].values()) <= tolerated)
-        for term in sorted(possible, key=least_doubt)[:_TERMS_READ]:
-            if least_doubt(term) >= best.doubt:
+        def supported(term: str, doubt: float) -> float:
+            """The context costs a search, so it is left out where it can change nothing."""
+            return doubt if unopposed and doubt <= tolerated else doubt - self._support(term)
+
+        def ranked(term: str, doubt: float) -> float:
+            return supported(term, doubt) - _COMMONNESS * math.log(holders[term])
+
+        least = {term: min(doubts.values()) for term, doubts in by_term.items()}
+        possible = [term for term in least if supported(term, least[term]) <= tolerated]
+        for term in sorted(possible, key=lambda term: ranked(term, least[term]))[:_TERMS_READ]:
+            if ranked(term, least[term]) >= best.doubt:
                 break
             doubt, meant = self._as_held(word, term, by_term[term])
-            if doubt <= tolerated:
-                guess = _Guess(doubt - _COMMONNESS * math.log(holders[term]), meant)
-                best = min(best, guess, key=lambda one: one.doubt)
-        return best.word
+            if supported(term, doubt) <= tolerated and ranked(term, doubt) < best.doubt:
+                best = _Guess(ranked(term, doubt), meant)
+        return best
 
     def _without_the_store(self, near: Mapping[str, float], tolerated: float) -> _Guess:
         """The best among the stop words, which need no correcting, and the synonyms."""
         listed = self._synonyms.words if self._synonyms else {}
+        short = (one for one in near if len(one) <= _LONGEST_STOP_WORD)
         guesses = [
-            *(_Guess(near[one] - _STOP_WORD, None) for one in filter(self._analyzer.is_stop, near)),
+            *(
+                _Guess(near[one] - _STOP_WORD, None)
+                for one in filter(self._analyzer.is_stop, short)
+            ),
             *(
                 _Guess(near[one], listed[one])
                 for one in near.keys() & listed
@@ -141,11 +161,12 @@ class Corrector:
     def _spellings_in(self, text: str, term: str) -> dict[str, str]:
         """The words of a text that give the term, by how they would be typed."""
         analyzer = self._analyzer
-        text = normalize(mend_line_breaks(text))
-        words = dict.fromkeys(
-            _WORD.findall(f"{text} {text.replace('-', '')}" if "-" in text else text)
+        chunks = [chunk for chunk in mend_line_breaks(text).split() if len(chunk) >= len(term) - 2]
+        text = normalize(
+            " ".join(chunk for chunk in chunks if term in analyzer._terms_of_chunk(chunk))
         )
-        alike = (word for word in words if len(word) >= len(term) - 2 and term in analyzer(word))
+        words = _WORD.findall(f"{text} {text.replace('-', '')}")
+        alike = (word for word in words if term in analyzer(word))
         return {as_typed(word, analyzer.language): word for word in alike}
 
     def _support(self, term: str) -> float:
@@ -155,10 +176,8 @@ class Corrector:
 
     @cached_property
     def _context(self) -> list[set[str]]:
-        hits = self._hits
-        if 0 < len(hits) < _CONTEXT_HITS:  # so that the choice does not depend on the top k
-            hits = self._store.search(self._question, top_k=_CONTEXT_HITS, filters=self._filters)
-        return [set(self._store.node_terms(hit.node)) for hit in hits[:_CONTEXT_HITS]]
+        hits = self._store.search(self._question, top_k=_CONTEXT_HITS, filters=self._filters)
+        return [set(self._store.node_terms(hit.node)) for hit in hits]
 
 
 def _cased_as(typed: str, word: str) -> str:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from statistics import fmean
@@ -13,6 +13,7 @@ from llama_index.core.utils import iter_batch
 from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.analysis import Analyzer
+from llama_index_hybrid_rerank.compat.blocking import overrides
 from llama_index_hybrid_rerank.errors import InputError
 from llama_index_hybrid_rerank.filters.own_fields import same_value
 from llama_index_hybrid_rerank.stores.settings import StoreSettings, weighted_terms
@@ -176,6 +177,11 @@ class LexicalStore(ABC):
         """`settings`, or those that were asked for while a server cannot say."""
         return settings_of(self)
 
+    @property
+    def _takes_factors(self) -> bool:
+        """Whether `search_terms` may stand in for `search`, and takes a factor for each term."""
+        return False
+
     def _run(
         self, query: Query, top_k: int, filters: MetadataFilters | None
     ) -> list[NodeWithScore]:
@@ -188,11 +194,14 @@ class LexicalStore(ABC):
         return self.search(words, top_k=top_k, filters=filters)
 
     def _lacking(
-        self, terms: Collection[str], filters: MetadataFilters | None, hits: Sequence[NodeWithScore]
+        self,
+        terms: Collection[str],
+        filters: MetadataFilters | None,
+        hits: Callable[[], Sequence[NodeWithScore]],
     ) -> set[str]:
-        """The terms that no node which passes holds. `hits` are some that do pass."""
+        """The terms that no node which passes holds. `hits` gives some that do pass."""
         left = set(terms)
-        for hit in hits[:_HOLDERS_READ]:
+        for hit in hits()[:_HOLDERS_READ]:
             if left:
                 left.difference_update(self.node_terms(hit.node))
         return left - LexicalStore._holders(self, left, filters).keys()
@@ -262,6 +271,11 @@ class ScoringAttributes:
     @property
     def b(self) -> float:
         return self._settings.b
+
+
+def searches_as(store: LexicalStore, kind: type[LexicalStore]) -> bool:
+    """False for a subclass with a search of its own, which may be hiding nodes."""
+    return not any(overrides(store, kind, method) for method in ("search", "search_terms"))
 
 
 def same_content(first: BaseNode, second: BaseNode) -> bool:

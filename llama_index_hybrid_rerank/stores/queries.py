@@ -5,22 +5,24 @@ A store's own `search` gives the candidates, so whatever it hides stays hidden. 
 
 import heapq
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 from llama_index.core.schema import NodeWithScore
 from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.analysis.phrases import Phrase, phrases_held
-from llama_index_hybrid_rerank.analysis.synonyms import Match, Synonym
+from llama_index_hybrid_rerank.analysis.synonyms import Match, Synonym, Terms
 from llama_index_hybrid_rerank.filters.refill import deepening
 from llama_index_hybrid_rerank.stores.base import LexicalStore, TermStatistics, settings_of
 from llama_index_hybrid_rerank.stores.text import searchable_text
 
 MAX_CANDIDATES = 2000
 _FIRST_CANDIDATES = 30
+_ROUNDING = 1 - 1e-9
 _SCATTERED = 0.5  # of a synonym's score, for a node that has all its words but not together
 
 
@@ -77,11 +79,11 @@ class SynonymQuery:
         best: list[float] = []
         hits = []
         for hit in deepening(
-            lambda depth: store.search(scorer.everything, top_k=depth, filters=filters),
-            max(2 * top_k, _FIRST_CANDIDATES),
+            lambda depth: scorer.candidates(depth, filters),
+            top_k + _FIRST_CANDIDATES,
             max(top_k, MAX_CANDIDATES),
         ):
-            if len(best) == top_k and (hit.score or 0) < best[0]:
+            if len(best) == top_k and (hit.score or 0) < best[0] * _ROUNDING:
                 break
             if (score := scorer.score(hit)) is not None:
                 hits.append(NodeWithScore(node=hit.node, score=score))
@@ -96,22 +98,46 @@ def without(question: str, matches: Sequence[Match]) -> str:
 
 
 class _Scorer:
-    """Takes the synonyms' words out of the score of a search for `everything`, and puts them in
-    again as one term."""
+    """Takes the synonyms' words out of a candidate's score, and puts them in again as one term."""
 
     def __init__(
         self, store: LexicalStore, rest: str, matches: Sequence[Match], statistics: TermStatistics
     ) -> None:
         self._store, self._scoring = store, settings_of(store).scoring
         self._weights, self._mean_length = statistics
-        self.everything = f"{rest} , {_all_words(matches)}"
+        self._everything = f"{rest} , {_all_words(matches)}"
         self._plain = Counter(store.analyzer(rest))
-        self._added = Counter(store.analyzer(self.everything)) - self._plain
         self._groups = []
         for match in matches:
             found = (_weight(one, self._weights) for one in match.synonyms)
             typed = self._weights.keys() & store.analyzer(match.synonyms[0].text)
             self._groups.append((match.synonyms, min(w for w in found if w is not None), typed))
+        self._added: Mapping[str, float] = (
+            self._least_factors()
+            if store._takes_factors and all(weight > 0 for weight in self._weights.values())
+            else Counter(store.analyzer(self._everything)) - self._plain
+        )
+
+    def candidates(self, depth: int, filters: MetadataFilters | None) -> list[NodeWithScore]:
+        """No node's own score is above the one that it has here."""
+        if isinstance(self._added, Counter):
+            return self._store.search(self._everything, top_k=depth, filters=filters)
+        factors: Any = self._plain.copy()
+        factors.update(self._added)
+        return self._store.search_terms(factors, top_k=depth, filters=filters)
+
+    def _least_factors(self) -> dict[str, float]:
+        """With these, most candidates already have their own score, so that few need reading."""
+        weights, added = self._weights, defaultdict[str, float](float)
+        for synonyms, weight, typed in self._groups:
+            runs = (run for one in synonyms for run in _held_runs(one, weights))
+            rarest = Counter(max(run, key=weights.__getitem__) for run in set(runs))
+            scattered = _SCATTERED * weight / (math.fsum(map(weights.__getitem__, typed)) or 1)
+            for term in rarest.keys() | typed:
+                added[term] += max(
+                    rarest[term] * weight / weights[term], scattered * (term in typed)
+                )
+        return added
 
     def score(self, hit: NodeWithScore) -> float | None:
         """None for a node that has only stray words of a synonym that was not typed."""
@@ -144,5 +170,9 @@ def _all_words(matches: Sequence[Match]) -> str:
 
 def _weight(synonym: Synonym, weights: Mapping[str, float]) -> float | None:
     """A phrase weighs what its rarest word does. None if the store lacks one of them."""
-    held = (run for run in synonym.spellings if all(term in weights for term in run))
-    return min((max(map(weights.__getitem__, run)) for run in held), default=None)
+    runs = _held_runs(synonym, weights)
+    return min((max(map(weights.__getitem__, run)) for run in runs), default=None)
+
+
+def _held_runs(synonym: Synonym, weights: Mapping[str, float]) -> list[Terms]:
+    return [run for run in synonym.spellings if all(term in weights for term in run)]

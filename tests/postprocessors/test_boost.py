@@ -13,7 +13,8 @@ from llama_index.core.llms import MockLLM
 from llama_index.core.schema import NodeWithScore
 from llama_index.core.vector_stores import MetadataFilter, MetadataFilters
 
-from llama_index_hybrid_rerank import hybrid_query_engine, trace
+from llama_index_hybrid_rerank import BM25Retriever, hybrid_query_engine, trace
+from llama_index_hybrid_rerank.analysis.synonyms import Rewording
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.postprocessors.boost import Boosts, MetadataBoost
 from llama_index_hybrid_rerank.results import Interpretation, PinnedNode, interpreted, understood
@@ -139,8 +140,13 @@ def test_what_was_asked_may_be_in_the_metadata():
 @pytest.mark.parametrize(
     "taken_for",
     [
-        Interpretation("Qual é a dairia atual?", QUESTION, QUESTION),
-        Interpretation(QUESTION, QUESTION, "Qual é a diária (ajuda de custo) atual?"),
+        Interpretation("Qual é a dairia atual?", Rewording(QUESTION)),
+        Interpretation(
+            "Qual é a ajuda de custo atual?",
+            BM25Retriever([], language="pt", synonyms={"diária": "ajuda de custo"})
+            ._lexical_search()
+            .reworded("Qual é a ajuda de custo atual?"),
+        ),
     ],
 )
 def test_the_question_counts_as_the_search_understood_it(taken_for):

@@ -22,7 +22,7 @@ from llama_index_hybrid_rerank.evaluation.tuning.recording import refuse_degrade
 from llama_index_hybrid_rerank.pipeline import HybridQueryEngine
 from llama_index_hybrid_rerank.pipeline.options import reading_of
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank, checked_scores
-from llama_index_hybrid_rerank.results import Candidates, understood
+from llama_index_hybrid_rerank.results import Candidates, interpretation_of
 from llama_index_hybrid_rerank.support.files import StrPath
 from llama_index_hybrid_rerank.tracing.stage import stage
 
@@ -170,8 +170,12 @@ def _score(
         hits = engine.retriever.retrieve(question.text)
         nodes = [hits[at].node for at in Candidates(hits).pool(reranker.passages_read)]
         refuse_degraded(query.failures)
-        text = understood(hits, question.text)
-        scores = checked_scores(reranker.score(text, nodes), len(nodes), reranker) if nodes else []
+        meant = interpretation_of(hits, question.text).meant
+        scores = (
+            checked_scores(reranker._score_as_meant(meant, nodes), len(nodes), reranker)
+            if nodes
+            else []
+        )
     pairs = [(node, score) for node, score in zip(nodes, scores, strict=True) if score is not None]
     right = [score for node, score in pairs if judge.matches(question, judge.chunk(node))]
     best = max((score for _, score in pairs), default=-math.inf)

@@ -22,13 +22,13 @@ from llama_index_hybrid_rerank.bm25 import (
     build_segments,
 )
 from llama_index_hybrid_rerank.bm25.segment import LiveSegment, Mask
-from llama_index_hybrid_rerank.compat.blocking import overrides
 from llama_index_hybrid_rerank.errors import StoreError
 from llama_index_hybrid_rerank.filters.meaning import normalize_filters
 from llama_index_hybrid_rerank.stores.base import (
     LexicalStore,
     ScoringAttributes,
     TermStatistics,
+    searches_as,
     shallow_copy,
 )
 from llama_index_hybrid_rerank.stores.embedded import node_codec
@@ -215,16 +215,22 @@ class BM25Store(ScoringAttributes, LexicalStore):
     ) -> Callable[[LiveSegment], Mask] | None:
         return None if group is None else partial(self._masks.passing, group, fetch)
 
+    @property
+    def _takes_factors(self) -> bool:
+        return searches_as(self, BM25Store)
+
     def _search_all(
         self, words: str, top_k: int, filters: MetadataFilters | None
     ) -> list[NodeWithScore]:
-        # A subclass's own search may be hiding nodes.
-        if any(overrides(self, BM25Store, method) for method in ("search", "search_terms")):
+        if not self._takes_factors:
             return super()._search_all(words, top_k, filters)
         return self._best(self.analyzer(words), top_k, filters, every=True)
 
     def _lacking(
-        self, terms: Collection[str], filters: MetadataFilters | None, hits: Sequence[NodeWithScore]
+        self,
+        terms: Collection[str],
+        filters: MetadataFilters | None,
+        hits: Callable[[], Sequence[NodeWithScore]],
     ) -> set[str]:
         group = normalize_filters(filters)
         return self._backend.read(

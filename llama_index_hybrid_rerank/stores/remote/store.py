@@ -17,7 +17,12 @@ from llama_index_hybrid_rerank.filters.meaning import (
     filter_fields,
     normalize_filters,
 )
-from llama_index_hybrid_rerank.stores.base import LexicalStore, ScoringAttributes, shallow_copy
+from llama_index_hybrid_rerank.stores.base import (
+    LexicalStore,
+    ScoringAttributes,
+    searches_as,
+    shallow_copy,
+)
 from llama_index_hybrid_rerank.stores.remote.facet_filters import facet_condition
 from llama_index_hybrid_rerank.stores.remote.facets import document_token
 from llama_index_hybrid_rerank.stores.remote.server import (
@@ -169,6 +174,10 @@ class RemoteStore(ScoringAttributes, LexicalStore):
     @property
     def _known_settings(self) -> StoreSettings:
         return self._opened[1] if self._opened else self._request.for_new_store()
+
+    @property
+    def _takes_factors(self) -> bool:
+        return searches_as(self, RemoteStore)
 
     def _mean_length(self) -> float:
         if self._is_there():

@@ -70,11 +70,6 @@ def interpretation_of(hits: Sequence[NodeWithScore], question: str) -> Interpret
     return next(ours, Interpretation(question, Rewording(question)))
 
 
-def understood(hits: Sequence[NodeWithScore], question: str) -> str:
-    """The question that found these hits: corrected, and with its synonyms spelled out."""
-    return interpretation_of(hits, question).meant.glossed()
-
-
 def without_pins(hits: Sequence[NodeWithScore]) -> list[NodeWithScore]:
     """The hits with their own scores, and in the order of those."""
     plain = [

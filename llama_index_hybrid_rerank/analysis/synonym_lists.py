@@ -26,10 +26,7 @@ _SYNONYM_COLUMN = re.compile(
     r"(?:synonym|sinonimo|alias|equivalente?|variante?|meaning|significado|expansion|expansao"
     r"|definition|definicao|full form|stands for|por extenso)(e?s)?[\W_]*\d*"
 )
-_NOTE_COLUMN = re.compile(
-    r"(?:id|#|note|nota|comment|comentario|obs|observac(?:ao|oe)|remark|owner|author|autor"
-    r"|responsavel|category|categoria|area|source|fonte|date|data|status)s?\W*"
-)
+_WORD_COLUMN = re.compile("term|word|palavra|acronym|acronimo|sigla|abbrev|abrevia")
 _SOLR_ENTRY = re.compile(r"(?:\\.|[^,;\t=]|=(?!>))+")
 
 
@@ -110,10 +107,16 @@ def _table_rows(lines: list[str], path: Path) -> Iterator[tuple[int, list[str]]]
     top = (at for at, (_, cells) in enumerate(rows[:_HEADER_WITHIN_ROWS]) if _is_header(cells))
     start = next(top, -1)
     header = _names(rows[start][1]) if start >= 0 else []
+    # One of the other columns has the words themselves. The rest are about them, as "Owner" is.
+    others = [name for name in header if name and not _SYNONYM_COLUMN.fullmatch(name)]
+    words = max(
+        others, key=lambda name: bool(_WORD_COLUMN.match(name)) - (name == "id"), default=""
+    )
     for number, cells in rows[start + 1 :]:
         if _names(cells) != header:
-            names = [*header, *[""] * len(cells)]
-            yield number, [e for cell in zip(names, cells, strict=False) for e in _entries(*cell)]
+            named = zip([*header, *[""] * len(cells)], cells, strict=False)
+            read = ((name, cell) for name, cell in named if name == words or name not in others)
+            yield number, [entry for name, cell in read for entry in _entries(name, cell)]
 
 
 def _names(cells: list[str]) -> list[str]:
@@ -127,7 +130,5 @@ def _is_header(cells: list[str]) -> bool:
 
 def _entries(column: str, cell: str) -> list[str]:
     """A comma may belong to a name, so it parts synonyms only under a heading in the plural."""
-    if _NOTE_COLUMN.fullmatch(column):
-        return []
     named = _SYNONYM_COLUMN.fullmatch(column)
     return re.split(r"[,;|\n]" if named and named[1] else r"[;|\n]", cell)

@@ -21,6 +21,10 @@ ROWS = "DPO,encarregado,oficial de proteção\nVR,vale-refeição\n"
             "Sigla;Sinônimos;Obs.\nDPO;encarregado, oficial de proteção;LGPD\nVR;vale-refeição",
         ),
         ("a.csv", 'DPO,"encarregado; oficial de proteção"\n"VR", "vale-refeição"'),
+        (
+            "a.csv",
+            "Dept,Term,Alias,Alias 2\nTI,DPO,encarregado,oficial de proteção\nRH,VR,vale-refeição",
+        ),
         ("a.txt", f"# RH, 2024\n\n{ROWS.replace(',', ' , ')}"),
         ("a.txt", "DPO => encarregado, oficial de proteção\nVR, vale-refeição => VR\n"),
     ],

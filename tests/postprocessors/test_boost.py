@@ -17,7 +17,12 @@ from llama_index_hybrid_rerank import BM25Retriever, hybrid_query_engine, trace
 from llama_index_hybrid_rerank.analysis.synonyms import Rewording
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.postprocessors.boost import Boosts, MetadataBoost
-from llama_index_hybrid_rerank.results import Interpretation, PinnedNode, interpreted, understood
+from llama_index_hybrid_rerank.results import (
+    Interpretation,
+    PinnedNode,
+    interpretation_of,
+    interpreted,
+)
 from tests.helpers import HashEmbedding, ids, node, where
 
 QUESTION = "Qual é a diária atual?"
@@ -153,7 +158,7 @@ def test_the_question_counts_as_the_search_understood_it(taken_for):
     given = interpreted(policies([0.9, 0.8, 0.7, 0.55, 0.54]), taken_for)
     result = recent().postprocess_nodes(given, query_str=taken_for.typed)
     assert ids(result) == [*NEWEST_FIRST, "new"]
-    assert understood(result, taken_for.typed) == taken_for.understood
+    assert interpretation_of(result, taken_for.typed) == taken_for
 
 
 def test_the_half_life_weighs_age_against_the_score():

@@ -83,6 +83,7 @@ class CachedRerank(CrossEncoderRerank):
 class _CachedScorer:
     def __init__(self, scorer: Any, reranker: CrossEncoderRerank) -> None:
         self._scorer, self._model = scorer, reranker.model
+        self.backend = scorer.backend
         self._scope = reranker.model + (" fast" if reranker.precision == "fast" else "")
         self._windows = 1 if reranker.max_windows == 1 else None
 

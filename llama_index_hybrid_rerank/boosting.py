@@ -22,6 +22,7 @@ class Wording(NamedTuple):
     asked: frozenset[str]  # the question's terms that it holds
     words: frozenset[str]  # its own, without the numbers, which change from version to version
     complete: bool  # it holds every term of the question
+    named: frozenset[str]  # those of them that are names or numbers
     says_now: bool  # like the question, it has a word such as "current"
 
 
@@ -116,13 +117,15 @@ def _claims(
     for key, own in near.items():
         if wanted and len(own.asked & wanted) <= _FEWEST_TERMS * len(wanted):
             continue
+        if not own.named >= lead.named:  # it is about another city, or another year
+            continue
         version = _is_version(own, lead)
         if (asks_now and own.complete) or (version and wanted):
             reach = widest
         elif version or (wanted and own.asked >= wanted):
             reach = max(by_range, _REACH_WITH_SAME_TERMS * abs(best))
-        else:
-            reach = max(by_range, _REACH * abs(best))
+        else:  # The range grows with any irrelevant passage, so it cannot outweigh a missing term.
+            reach = max(0 if wanted else by_range, _REACH * abs(best))
         gap = best - merit[key]
         if gap <= 0 or (version and gap < reach):
             claims[key] = 1.0

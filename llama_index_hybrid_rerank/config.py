@@ -96,9 +96,10 @@ class HybridConfig(CheckedOptions):
         if isinstance(given, list | tuple) and all(
             isinstance(b, MetadataBoost | dict) for b in given
         ):
-            return tuple(
-                MetadataBoost(**b) if isinstance(b, dict) else b.model_copy() for b in given
-            )
+            own = [MetadataBoost(**b) if isinstance(b, dict) else b.model_copy() for b in given]
+            if any(boost.top_n for boost in own):
+                raise ValueError("a boost's top_n has no effect here; set the engine's")
+            return tuple(own)
         raise ValueError(
             "must be a list such as [MetadataBoost(key='updated', half_life_days=365)]"
         )
@@ -132,6 +133,9 @@ class HybridConfig(CheckedOptions):
         pool = _ENGLISH_POOL if self.language in (None, AUTO, "en") else _MULTILINGUAL_POOL
         default("pool_size", max(pool, self.top_n) if skims(self) else WHOLE_POOL)
         return self
+
+    def __hash__(self) -> int:
+        return hash(tuple(value for _, value in self if not isinstance(value, dict)))
 
     def replace(self, **changes: Any) -> Self:
         """A validated copy with some fields changed."""

@@ -9,6 +9,7 @@ from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore
 from pydantic import Field, InstanceOf
 
 from llama_index_hybrid_rerank import ranking
+from llama_index_hybrid_rerank.analysis.spelling import correctable_words, with_corrections
 from llama_index_hybrid_rerank.analysis.synonyms import Rewording
 
 NodeKey: TypeAlias = Callable[[BaseNode], Hashable]
@@ -21,6 +22,7 @@ class Interpretation(NamedTuple):
 
     typed: str
     meant: Rewording  # with its typos corrected
+    corrections: Mapping[str, str] = {}
 
     @property
     def corrected(self) -> str:
@@ -29,6 +31,21 @@ class Interpretation(NamedTuple):
     @property
     def is_as_typed(self) -> bool:
         return self.corrected == self.typed and not self.meant.matches
+
+    def glossed(self) -> str:
+        """For any model. A correction is a guess, so it stands beside the word that was typed."""
+        beside = {word: f"{typed} ({word})" for typed, word in self._guesses()}
+        return with_corrections(self.meant.glossed(), beside)
+
+    def as_in(self, passage: str, keeps: Callable[[str, str], bool]) -> str:
+        """With the passage's synonyms. `keeps(typed, correction)` takes a correction back."""
+        kept = {word: typed for typed, word in self._guesses() if keeps(typed, word)}
+        return with_corrections(self.meant.as_in(passage), kept)
+
+    def _guesses(self) -> list[tuple[str, str]]:
+        """Less those whose word the question also spells rightly."""
+        words = correctable_words(self.typed) if self.corrections else ()
+        return [(typed, word) for typed, word in self.corrections.items() if word not in words]
 
 
 class InterpretedNode(NodeWithScore):

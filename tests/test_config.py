@@ -58,6 +58,7 @@ def test_format_3_opens_whole(tmp_path):
         MetadataBoost(key="updated", half_life_days=365),
         MetadataBoost(filters=where(status="official"), weight=2),
     )
+    assert config in {HybridConfig.load(path)}
     config.save(tmp_path / "again.json")
     assert (
         json.loads(path.read_bytes()).items()
@@ -74,6 +75,7 @@ def test_format_3_opens_whole(tmp_path):
         {"boosts": MetadataBoost(key="updated", half_life_days=1)},
         {"boosts": [{"key": "updated"}]},
         {"metadata_weights": {"title": -1}},
+        {"boosts": [MetadataBoost(key="updated", half_life_days=1, top_n=1)]},
         {"max_per_document": 0},
     ],
 )

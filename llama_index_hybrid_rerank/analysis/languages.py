@@ -68,6 +68,11 @@ def resolve_language(language: str) -> str:
 
     "und" stands for any other language: no stemmer and no stop words.
     """
+    if language == AUTO:
+        raise ConfigurationError(
+            'language="auto" needs text to look at, so it is for hybrid_query_engine and the '
+            'retrievers. Here, name the language, as in language="pt".'
+        )
     if isinstance(language, str):
         name = re.split(r"[-_.@( ]", language.strip(), maxsplit=1)[0]
         if code := _CODES.get(strip_accents(name.casefold())):

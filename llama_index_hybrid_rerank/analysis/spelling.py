@@ -21,6 +21,7 @@ _WORDS = re.compile(
     r"(?=(?:\([^\W\d_]{1,3}\))?(?:[,;—]|[^\w\s(]*+(?:\s|$)))"
 )
 _WORD = re.compile(r"[^\W\d_]+")
+_AFTER_A_WORD = re.compile(r"(?<=[\w,;] )[^\W\d_]+")
 
 _LATIN = "abcdefghijklmnopqrstuvwxyz"
 # Where a marked letter is another letter, and so is not folded into one of the above.
@@ -61,6 +62,12 @@ def correctable_words(question: str) -> list[str]:
         if SHORTEST <= len(word) <= LONGEST
         and (word[1:] == word[1:].lower() or (is_shouted and len(word) > SHORTEST + 1))
     ]
+
+
+def names_in(question: str) -> set[str]:
+    """The words that have a capital where no sentence starts."""
+    later = _AFTER_A_WORD.findall(question)
+    return {word for word in later if word[0].isupper() and not question.isupper()}
 
 
 def with_corrections(question: str, corrections: Mapping[str, str], *, once: bool = False) -> str:

@@ -26,7 +26,10 @@ _SYNONYM_COLUMN = re.compile(
     r"(?:synonym|sinonimo|alias|equivalente?|variante?|meaning|significado|expansion|expansao"
     r"|definition|definicao|full form|stands for|por extenso)(e?s)?[\W_]*\d*"
 )
-_WORD_COLUMN = re.compile("term|word|palavra|acronym|acronimo|sigla|abbrev|abrevia")
+_WORD_COLUMN = re.compile(
+    r"(?:termo?|word|palavra|acronym|acronimo|sigla|abbreviation|abreviatura|abreviacao)s?\W*\d*"
+)
+_DESCRIPTION_COLUMN = re.compile("description|descricao|name|nome")
 _SOLR_ENTRY = re.compile(r"(?:\\.|[^,;\t=]|=(?!>))+")
 
 
@@ -107,16 +110,27 @@ def _table_rows(lines: list[str], path: Path) -> Iterator[tuple[int, list[str]]]
     top = (at for at, (_, cells) in enumerate(rows[:_HEADER_WITHIN_ROWS]) if _is_header(cells))
     start = next(top, -1)
     header = _names(rows[start][1]) if start >= 0 else []
-    # One of the other columns has the words themselves. The rest are about them, as "Owner" is.
-    others = [name for name in header if name and not _SYNONYM_COLUMN.fullmatch(name)]
-    words = max(
-        others, key=lambda name: bool(_WORD_COLUMN.match(name)) - (name == "id"), default=""
-    )
+    unread = _unread_columns(header)
     for number, cells in rows[start + 1 :]:
         if _names(cells) != header:
             named = zip([*header, *[""] * len(cells)], cells, strict=False)
-            read = ((name, cell) for name, cell in named if name == words or name not in others)
-            yield number, [entry for name, cell in read for entry in _entries(name, cell)]
+            yield (
+                number,
+                [e for name, cell in named if name not in unread for e in _entries(name, cell)],
+            )
+
+
+def _unread_columns(header: list[str]) -> list[str]:
+    """Those about the words, such as "Owner". Two are always read: "Produto" beside "Sinônimo"."""
+    known = list(filter(_holds_words, header))
+    others = [name for name in header if name and name not in known]
+    others.sort(key=lambda name: (name == "id", not _DESCRIPTION_COLUMN.fullmatch(name)))
+    has_words = len(known) > 1 and any(map(_WORD_COLUMN.fullmatch, known))
+    return others if has_words else others[1:]
+
+
+def _holds_words(column: str) -> bool:
+    return bool(_WORD_COLUMN.fullmatch(column) or _SYNONYM_COLUMN.fullmatch(column))
 
 
 def _names(cells: list[str]) -> list[str]:
@@ -125,7 +139,11 @@ def _names(cells: list[str]) -> list[str]:
 
 def _is_header(cells: list[str]) -> bool:
     names = list(filter(None, _names(cells)))
-    return len(names) > 1 and any(map(_SYNONYM_COLUMN.fullmatch, names))
+    if len(names) > 1 and any(name.startswith(("synonym", "sinonimo")) for name in names):
+        return True
+    # One such name may well be a synonym itself, as in "nickname,alias".
+    known = sum(map(_holds_words, names))
+    return known > 1 or (known == 1 and any(map(_DESCRIPTION_COLUMN.fullmatch, names)))
 
 
 def _entries(column: str, cell: str) -> list[str]:

@@ -67,7 +67,7 @@ class Synonyms:
     def _match(self, question: str, words: Sequence[Span]) -> Match | None:
         start, end = words[0].start, words[-1].end
         known = self._by_terms.get(tuple(word.term for word in words), ())
-        meant = [pair for pair in known if _may_stand_for(question[start:end], pair[0].text)]
+        meant = [pair for pair in known if _may_stand_for(question, start, end, pair[0].text)]
         if not meant:
             return None
         # A word in two groups has the synonyms of both, which are not each other's.
@@ -157,10 +157,15 @@ def _whole_words(analyzer: Analyzer, text: str) -> list[Span]:
     return words
 
 
-def _may_stand_for(typed: str, entry: str) -> bool:
-    """An acronym has a stem only by accident: CAT is not "catar"."""
+def _may_stand_for(question: str, start: int, end: int, entry: str) -> bool:
+    """An acronym is not what it looks like by accident: "catar", "tell us" or "5 ml"."""
     if not (entry.isalpha() and entry.isupper() and len(entry) <= _LONGEST_ACRONYM):
         return True
+    typed = question[start:end]
+    if len(entry) <= 2 and not typed[:2].isupper() and "." not in typed:
+        follows_a_number = question[:start].rstrip()[-1:].isdigit()
+        if follows_a_number or not set(entry).isdisjoint("AEIOU"):
+            return False
     return typed.replace(".", "").casefold().removeprefix(entry.casefold()) in ("", "s")
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from llama_index_hybrid_rerank.errors import ConfigurationError
+from llama_index_hybrid_rerank.support.checks import checked_positive
 from llama_index_hybrid_rerank.support.forks import cached_property
 
 if TYPE_CHECKING:
@@ -95,7 +96,10 @@ class Options:
             changes.update(rerank=False, min_score=None)
         settings = merged_config(HybridConfig.load(self.config) if self.config else None, changes)
         if self.half_life_days is not None:
-            recent = {"key": MODIFIED_KEY, "half_life_days": self.half_life_days}
+            recent = {
+                "key": MODIFIED_KEY,
+                "half_life_days": checked_positive("--half-life-days", self.half_life_days),
+            }
             others = [boost for boost in settings.boosts if boost.key != MODIFIED_KEY]
             settings = settings.replace(boosts=[*others, recent])
         if settings.num_queries > 1:

@@ -69,6 +69,9 @@ class OnnxBackend:
             best[index] = max(logit, best[index])
         return best
 
+    def count_tokens(self, word: str) -> int:
+        return len(self._tokenizer.encode(word).ids)
+
     def _run(self, pair: tuple[int, dict[str, Any]]) -> tuple[int, float]:
         index, inputs = pair
         (outputs,) = self._session.run(None, {name: inputs[name] for name in self._inputs})

@@ -36,6 +36,8 @@ class Backend(Protocol):
     ) -> list[float]:
         """Return the logit of each passage's best window."""
 
+    def count_tokens(self, word: str) -> int: ...
+
 
 def relevance(outputs: Sequence[float]) -> float:
     """Reduce a model's output to one logit. Of two labels, the second means relevant."""

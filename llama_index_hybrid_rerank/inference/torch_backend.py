@@ -99,6 +99,11 @@ class TorchBackend:
                 best[index] = max(logit, best[index])
         return best
 
+    def count_tokens(self, word: str) -> int:
+        if self._tokenizer is None:
+            return len(self._model.tokenizer.tokenize(word))
+        return len(self._tokenizer.encode(word).ids)
+
     def _windows(
         self, question: str, passages: Sequence[str], max_length: int, max_windows: int
     ) -> Iterator[tuple[int, int, str]]:

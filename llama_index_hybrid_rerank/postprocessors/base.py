@@ -16,11 +16,10 @@ from llama_index.core.instrumentation.events.rerank import ReRankEndEvent, ReRan
 from llama_index.core.schema import BaseNode, NodeWithScore, QueryBundle
 
 from llama_index_hybrid_rerank import ranking
-from llama_index_hybrid_rerank.analysis.synonyms import Rewording
 from llama_index_hybrid_rerank.compat.blocking import overrides
 from llama_index_hybrid_rerank.compat.postprocessors import PicklablePostprocessor
 from llama_index_hybrid_rerank.errors import InputError, RerankError
-from llama_index_hybrid_rerank.results import Candidates, interpretation_of
+from llama_index_hybrid_rerank.results import Candidates, Interpretation, interpretation_of
 from llama_index_hybrid_rerank.support.calls import Dependency, acall, call, in_thread
 from llama_index_hybrid_rerank.support.options import CheckedOptions
 from llama_index_hybrid_rerank.tracing.scopes import count_overload
@@ -56,7 +55,7 @@ class _Identity:
 @dataclass
 class _Reranking:
     run: Run
-    meant: Rewording
+    meant: Interpretation
     nodes: list[BaseNode]
     scores: Sequence[float | None] = ()
     result: Sequence[NodeWithScore] = ()
@@ -126,9 +125,9 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
         return ranking.guessed_logits(self.for_blending(scores))
 
     def _score_as_meant(
-        self, meant: Rewording, nodes: Sequence[BaseNode]
+        self, meant: Interpretation, nodes: Sequence[BaseNode]
     ) -> Sequence[float | None]:
-        """`score`, for a question that may have synonyms."""
+        """`score`, for a question that may have corrections and synonyms."""
         return self.score(meant.glossed(), nodes)
 
     def _backing(self) -> tuple[object, ...]:
@@ -187,7 +186,7 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
         given = Candidates(hits)
         read = given.pool(self.passages_read)
         run = Run(query_bundle, [hits[at] for at in read])
-        meant = interpretation_of(hits, query).meant
+        meant = interpretation_of(hits, query)
         if (glossed := meant.glossed()) != query:
             run.query_bundle = replace(query_bundle, query_str=glossed)
             run.details["question"] = glossed

@@ -23,6 +23,7 @@ from pydantic import (
 from llama_index_hybrid_rerank import boosting, ranking
 from llama_index_hybrid_rerank.analysis import detect_language
 from llama_index_hybrid_rerank.analysis.excerpts import Focus
+from llama_index_hybrid_rerank.analysis.spelling import names_in
 from llama_index_hybrid_rerank.compat.postprocessors import PicklablePostprocessor
 from llama_index_hybrid_rerank.errors import InputError
 from llama_index_hybrid_rerank.filters.meaning import (
@@ -229,6 +230,8 @@ def _contenders(given: Candidates, hits: Sequence[NodeWithScore], query: str) ->
     meant = interpretation_of(hits, query).meant
     asked = focus.terms(_NOW.sub(" ", meant.question))
     now = focus.terms(meant.question) - asked
+    numbers = (term for term in asked if not term.isalpha())
+    named = focus.terms(" ".join(names_in(meant.question))).union(numbers)
 
     @cache
     def wording(at: int) -> boosting.Wording:
@@ -239,6 +242,7 @@ def _contenders(given: Candidates, hits: Sequence[NodeWithScore], query: str) ->
         held = asked & (terms | focus.terms(f"{metadata} {by_synonym}"))
         return boosting.Wording(
             asked=held,
+            named=held & named,
             words=frozenset(filter(str.isalpha, terms - now)),
             complete=bool(asked) and held == asked,
             says_now=not now.isdisjoint(terms),

@@ -11,12 +11,11 @@ from llama_index.core.schema import BaseNode, MetadataMode
 from llama_index_hybrid_rerank.analysis import resolve_language
 from llama_index_hybrid_rerank.analysis.detection import load_detector
 from llama_index_hybrid_rerank.analysis.excerpts import Focus
-from llama_index_hybrid_rerank.analysis.synonyms import Rewording
 from llama_index_hybrid_rerank.inference.loading import load_backend
 from llama_index_hybrid_rerank.inference.scorer import MAX_CHARACTERS, CrossEncoderScorer
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
 from llama_index_hybrid_rerank.ranking import logit, sigmoid
-from llama_index_hybrid_rerank.results import text_of
+from llama_index_hybrid_rerank.results import Interpretation, text_of
 from llama_index_hybrid_rerank.support.deadlines import Deadline
 
 ENGLISH_MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -97,20 +96,25 @@ class CrossEncoderRerank(BaseRerank):
     def score(self, query: str, nodes: Sequence[BaseNode]) -> list[float]:
         return [sigmoid(value) for value in self.logits(query, nodes)]
 
-    def _score_as_meant(self, meant: Rewording, nodes: Sequence[BaseNode]) -> Sequence[float]:
+    def _score_as_meant(self, meant: Interpretation, nodes: Sequence[BaseNode]) -> Sequence[float]:
         """Each passage is asked in its own words. Pairs are scored apart, so that costs nothing."""
-        if not meant.matches:
-            return self.score(meant.question, nodes)
+        if meant.is_as_typed:
+            return self.score(meant.typed, nodes)
         places: dict[str, list[int]] = {}
         for at, node in enumerate(nodes):
             passage = node.get_content(MetadataMode.EMBED)[:MAX_CHARACTERS]
-            places.setdefault(meant.as_in(passage), []).append(at)
+            places.setdefault(meant.as_in(passage, self._knows), []).append(at)
         scores: dict[int, float] = {}
         for question, asked in places.items():
             scores.update(
                 zip(asked, self.score(question, [nodes[at] for at in asked]), strict=True)
             )
         return [scores[at] for at in range(len(nodes))]
+
+    def _knows(self, typed: str, correction: str) -> bool:
+        """A typo falls into more tokens than its word. "horse" does not, and is no "house"."""
+        count = self._scorer.backend.count_tokens
+        return count(typed) <= count(correction)
 
     def for_blending(self, scores: Sequence[float]) -> list[float]:
         """Logits: the sigmoid presses most scores against 0 or 1, where they would not count."""

@@ -1,6 +1,7 @@
 """Find the nodes that hold a question's rare codes."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import TypeGuard
 
 import regex
@@ -11,14 +12,16 @@ from llama_index_hybrid_rerank.analysis import Analyzer
 from llama_index_hybrid_rerank.analysis.characters import normalize
 from llama_index_hybrid_rerank.analysis.ngrams import UNSPACED
 from llama_index_hybrid_rerank.compat.blocking import overrides
+from llama_index_hybrid_rerank.filters.refill import deepening
 from llama_index_hybrid_rerank.index.checking import Search
 from llama_index_hybrid_rerank.results import PinnedNode
 from llama_index_hybrid_rerank.retrievers.bm25 import BM25Retriever
 from llama_index_hybrid_rerank.stores.base import LexicalStore
-from llama_index_hybrid_rerank.stores.text import check_query
+from llama_index_hybrid_rerank.stores.text import check_query, has_hidden_name, searchable_text
 
 # An identifier held by more nodes than this names a topic (COVID-19, p53), not a thing to look up.
 MAX_DOCUMENT_FREQUENCY = 10
+_MAX_READ = 2000
 # Each costs a search, and a pasted log can hold thousands.
 MAX_IDENTIFIERS = 32
 # Q3, macOS, PayPal and Node.js are spelled much like codes, and name what a passage merely
@@ -61,17 +64,31 @@ def exact_matches(retrievers: Sequence[BM25Retriever], question: str) -> list[No
     """
     check_query(question)
     nodes: dict[str, BaseNode] = {}
-    held: dict[str, set[object]] = {}
+    held: dict[str, set[str]] = {}
     for retriever in retrievers:
-        for search in _lookups(retriever, question):
-            hits = search.on(retriever._store)
+        for code, search in _lookups(retriever, question).items():
+            hits = _holders(code, search, retriever._store)
             if len(hits) <= MAX_DOCUMENT_FREQUENCY:
                 for hit in hits:
                     if _leads_elsewhere(hit.node, retriever):
                         continue
                     nodes.setdefault(hit.node_id, hit.node)
-                    held.setdefault(hit.node_id, set()).add(search.query)
+                    held.setdefault(hit.node_id, set()).add(code)
     return [PinnedNode(node=nodes[key], exact_matches=len(terms)) for key, terms in held.items()]
+
+
+def _holders(code: str, search: Search, store: LexicalStore) -> list[NodeWithScore]:
+    """Less the chunks of a file that is merely named after the code, which would crowd them out."""
+    found = deepening(lambda depth: search._replace(top_k=depth).on(store), search.top_k, _MAX_READ)
+    holders = (hit for hit in found if not _only_in_name(code, hit.node, store))
+    return list(islice(holders, search.top_k))
+
+
+def _only_in_name(code: str, node: BaseNode, store: LexicalStore) -> bool:
+    if not has_hidden_name(node):
+        return False
+    weights = {**(store.metadata_weights or {}), "file_name": 0}
+    return code not in store.analyzer(searchable_text(node, store.metadata_keys, weights))
 
 
 def planned_searches(
@@ -80,13 +97,16 @@ def planned_searches(
     """The search for the question in `store`, and the look-ups of its codes there."""
     for retriever in retrievers:
         if retriever._store is store:
-            return [retriever._lexical_search().first(question), *_lookups(retriever, question)]
+            return [
+                retriever._lexical_search().first(question),
+                *_lookups(retriever, question).values(),
+            ]
     return []
 
 
-def _lookups(retriever: BM25Retriever, question: str) -> list[Search]:
+def _lookups(retriever: BM25Retriever, question: str) -> dict[str, Search]:
     codes = _codes(retriever._store.analyzer, question)[:MAX_IDENTIFIERS]
-    return [Search((code,), MAX_DOCUMENT_FREQUENCY + 1, retriever._filters) for code in codes]
+    return {code: Search((code,), MAX_DOCUMENT_FREQUENCY + 1, retriever._filters) for code in codes}
 
 
 def _codes(analyzer: Analyzer, question: str) -> list[str]:

@@ -57,7 +57,7 @@ class LexicalSearch:
             if phrases := self._phrases(searched):
                 details["phrases"] = [phrase.text for phrase in phrases]
                 hits = self._holders_first(hits, phrases)
-        taken_for = Interpretation(question, self.reworded(searched))
+        taken_for = Interpretation(question, self.reworded(searched), corrections)
         if matches := taken_for.meant.matches:
             details["synonyms"] = {
                 searched[match.start : match.end]: [one.text for one in match.synonyms[1:]]

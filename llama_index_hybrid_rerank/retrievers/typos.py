@@ -18,6 +18,7 @@ from llama_index_hybrid_rerank.analysis.spelling import (
     SHORTEST,
     as_typed,
     correctable_words,
+    names_in,
     near_spellings,
 )
 from llama_index_hybrid_rerank.analysis.synonyms import Synonyms
@@ -35,6 +36,7 @@ _TOLERATED, _TOLERATED_PER_LETTER = 1.0, 1.0
 _OTHER_FORM = 3.0  # the nodes have the stem, but not this spelling of it
 _TELLING_STEM, _LIKE_THE_WORD = 6, 0.8  # or any ending would do: carefully, cardfully, card
 _LIKELY, _SURE = 1.5, 0.6
+_LONG_NAME = 7
 _IN_CONTEXT = 2.5
 _COMMONNESS = 0.5  # for each e-fold of holders
 _STOP_WORD, _LONGEST_STOP_WORD = 4.0, 8  # how common one counts as; longer ones have no rivals
@@ -77,6 +79,10 @@ class Corrector:
     def _meant(self, word: str, wariness: float) -> str | None:
         check_deadline()
         near = near_spellings(word, self._analyzer.language)
+        if word in names_in(self._question):  # Mario is no Maria, and neither is Marta
+            root = as_typed(word, self._analyzer.language).rstrip("aeo")
+            most = math.inf if len(word) >= _LONG_NAME else _LIKELY
+            near = {one: d for one, d in near.items() if d <= most and one.rstrip("aeo") != root}
         tolerated = _TOLERATED + _TOLERATED_PER_LETTER * (len(word) - SHORTEST) - wariness
         best = self._without_the_store(near, tolerated)
         # Most spellings come from unlikely slips, and are tried only if the others lead nowhere.

@@ -100,6 +100,13 @@ def searchable_text(
     return "\n".join(searched_fields(node, metadata_keys, metadata_weights).values())
 
 
+def has_hidden_name(node: BaseNode) -> bool:
+    """Whether it has a file's name that is not among the fields which models are shown."""
+    keys = [key for key in node.metadata if _FILE_KEY.fullmatch(key)]
+    shown = (key for key in keys if key not in node.excluded_embed_metadata_keys)
+    return bool(keys) and not any("name" in key.lower() for key in shown)
+
+
 def _file_name(metadata: Mapping[str, Any], keys: Sequence[str]) -> list[str]:
     """Once, without folders or extension. A path that has no extension may end in a folder."""
     for key in sorted(keys, key=lambda key: "name" not in key.lower()):

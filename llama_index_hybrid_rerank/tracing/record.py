@@ -80,13 +80,15 @@ class QueryTrace:
 
 def searched_rewrite(search: StageEvent, stages: Sequence[StageEvent]) -> str:
     """The name of the rewrite that `search` looked for, or "" for the question itself."""
-    searched = search.details.get("embedded", search.query)
+    # What is embedded may be the rewrite itself, or the rewrite in other synonyms.
+    forms = (search.details.get("embedded", search.query), search.query)
     matches = [(0, "")]
     for stage in stages:
-        if search.kind == "retrieve" and stage.kind == "rewrite" and searched != stage.query:
+        if search.kind == "retrieve" and stage.kind == "rewrite":
+            searched = [form for form in forms if form != stage.query]
             texts = stage.details.get("rewrites", ())
             for number, text in enumerate(texts, start=1):
-                if searched.endswith(text):  # some rewriters put the question in front
+                if any(form.endswith(text) for form in searched):  # the question may be in front
                     name = f"{stage.name} {number}" if len(texts) > 1 else stage.name
                     matches.append((len(text), name))
     return max(matches)[1]

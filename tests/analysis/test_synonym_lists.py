@@ -25,6 +25,12 @@ ROWS = "DPO,encarregado,oficial de proteção\nVR,vale-refeição\n"
             "a.csv",
             "Dept,Term,Alias,Alias 2\nTI,DPO,encarregado,oficial de proteção\nRH,VR,vale-refeição",
         ),
+        ("a.csv", f"sigla,termo\n{ROWS}"),
+        ("a.csv", "Sigla;Descrição\nDPO;encarregado|oficial de proteção\nVR;vale-refeição"),
+        (
+            "a.csv",
+            "acronym,term,description\nDPO,encarregado|oficial de proteção,x\nVR,vale-refeição,y",
+        ),
         ("a.txt", f"# RH, 2024\n\n{ROWS.replace(',', ' , ')}"),
         ("a.txt", "DPO => encarregado, oficial de proteção\nVR, vale-refeição => VR\n"),
     ],
@@ -59,3 +65,9 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, name, content, message):
     (tmp_path / name).write_text(content, encoding="utf-8")
     with pytest.raises(HybridRerankError, match=message):
         BM25Retriever([], synonyms=tmp_path / name)
+
+
+def test_a_synonym_that_could_head_a_column_is_no_header(tmp_path):
+    (tmp_path / "a.csv").write_text("DPO,officer\nnickname,alias\n", encoding="utf-8")
+    groups = HybridConfig(synonyms=tmp_path / "a.csv").synonyms
+    assert groups == (("DPO", "officer"), ("nickname", "alias"))

@@ -1,6 +1,7 @@
 """Questions as people type them, through the whole engine."""
 
 import pickle
+import re
 import warnings
 
 import pytest
@@ -35,6 +36,12 @@ DPO = {"DPO": "encarregado"}
 RECENT = MetadataBoost(key="updated", half_life_days=365)
 
 
+class WordRerank(OverlapRerank):
+    def score(self, query, nodes):
+        asked = set(re.findall(r"\w+", query))
+        return [len(asked & set(one.text.split())) / len(asked) for one in nodes]
+
+
 def engine_over(nodes=POLICIES, **options):
     options = {"language": "pt", "reranker": OverlapRerank(noise=0), **options}
     return hybrid_query_engine(VectorStoreIndex(nodes), **options)
@@ -50,15 +57,45 @@ def stages(engine, question):
 
 
 async def test_a_typo_is_corrected_for_bm25_and_the_reranker():
-    engine = engine_over(min_score=0.9)
+    engine = engine_over(reranker=WordRerank(), min_score=0.5)
     assert (
         ids(engine.retrieve("encaregado")) == ids(await engine.aretrieve("encaregado")) == ["dpo"]
     )
     with trace() as t:
         engine.query("encaregado")
     assert "corrected: encaregado → encarregado" in str(t)
-    assert "read as: " in str(t)
+    assert "read as: encaregado (encarregado)" in str(t)
     assert engine.with_config(engine.config.replace(typos=False)).retrieve("encaregado") == []
+
+
+@pytest.mark.models
+def test_a_real_word_that_the_index_lacks_is_still_not_found():
+    texts = [
+        "You can get a loan to buy a house.",
+        "There is a desert allowance.",
+        "Maria Souza is the chef.",
+    ]
+    nodes = [node(text, text) for text in texts]
+    engine = engine_over(nodes, language="en", reranker="auto", min_score=0.3)
+    for question in ("Is there a dessert allowance?", "horse", "Who is Mario?"):
+        assert engine.retrieve(question) == []
+    assert ids(engine.retrieve("Is there a desret alowance?")) == [texts[1]]
+
+
+@pytest.mark.parametrize("chunks", [4, 60])
+def test_a_file_that_is_named_after_a_code_neither_takes_nor_ends_its_pin(chunks):
+    named = [node(f"m{n}", f"Passo {n}", file_name="ZX-450B.pdf") for n in range(chunks)]
+    for chunk in named:
+        chunk.excluded_embed_metadata_keys = ["file_name"]
+    engine = engine_over([*named, *POLICIES])
+    assert ids(engine.retriever.exact_matches("defeitos da ZX-450B")) == ["code"]
+
+
+def test_a_rewrite_with_a_synonym_keeps_its_name_in_the_trace():
+    llm = ScriptedLLM(replies=["O que faz o DPO?"])
+    with trace() as t:
+        engine_over(num_queries=2, llm=llm, synonyms=DPO).retrieve("motorista")
+    assert "dense (multi_query)" in map(t.queries[0].label, t.queries[0].stages)
 
 
 def test_a_view_shows_no_word_of_another_tenant():
@@ -170,6 +207,15 @@ def test_a_boost_acts_before_the_cut(options):
     engine = plain.with_config(plain.config.replace(boosts=[RECENT]))
     assert ids(engine.retrieve(question)) == ["2024"]
     assert "new" not in stages(engine, question)["boost"].details["factors"]
+
+
+@pytest.mark.parametrize(
+    "question", ["A diária de viagem atual para Paris", "diária de viagem 180"]
+)
+def test_a_boost_does_not_pass_the_name_or_number_that_was_asked_for(question):
+    paris = node("paris", "A diária de viagem para Paris é de R$ 180.", updated="2019-01-01")
+    engine = engine_over([paris, *versions()[1:]], boosts=[RECENT], reranker=None)
+    assert ids(engine.retrieve(question))[0] == "paris"
 
 
 def test_a_boost_leaves_what_passes_the_threshold():

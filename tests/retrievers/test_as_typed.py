@@ -136,6 +136,24 @@ def test_codes_numbers_and_words_that_exist_stay(question):
     assert corrected(question, passage, "policy card", "police") == question
 
 
+def test_a_name_is_not_taken_for_another():
+    for name in ("Mario", "Marta"):
+        assert corrected(f"Ask {name} Souza", "Maria Souza") == f"Ask {name} Souza"
+    assert corrected("Ask Maria Suoza", "Maria Souza") == "Ask Maria Souza"
+
+
+def test_a_word_that_a_subclass_hides_does_not_keep_a_typo():
+    class Guarded(BM25Store):
+        def search_terms(self, terms, **options):
+            return [
+                hit for hit in super().search_terms(terms, **options) if "secret" not in hit.text
+            ]
+
+    store = Guarded()
+    store.add(texts("secret falcom", "falcon"))
+    assert searched(BM25Retriever(store=store, typos=True), "falcom") == "falcon"
+
+
 def test_only_what_the_asker_may_see_corrects_a_word_or_keeps_it(retriever_of):
     nodes = [*texts("demissão sigilosa", "contarto", tenant="a"), *texts("contrato", tenant="b")]
     retriever = retriever_of(nodes, typos=True)
@@ -226,6 +244,9 @@ def test_the_scores_are_those_of_an_index_that_has_one_word_for_all(retriever_of
         ({"VR": "vale-refeição"}, "VR", "o vale refeição", True),
         ({"DAS": "guia do Simples"}, "como pagar o DAS", "a guia do Simples", True),
         ({"DAS": "guia do Simples"}, "valor das multas", "a guia do Simples", False),
+        ({"VR": "vale-refeição"}, "valor do vr", "o vale refeição", True),
+        ({"ML": "aprendizado"}, "5 ml", "o aprendizado", False),
+        ({"TI": "informática"}, "para ti", "a informática", False),
         ({"CAT": "acidente"}, "catar", "um acidente", False),
         ({"PR": "revisão"}, "PR-1234", "uma revisão", False),
         ([("PR", "revisão"), ("PR", "Paraná")], "PR", "no Paraná", True),

@@ -170,7 +170,7 @@ def _score(
         hits = engine.retriever.retrieve(question.text)
         nodes = [hits[at].node for at in Candidates(hits).pool(reranker.passages_read)]
         refuse_degraded(query.failures)
-        meant = interpretation_of(hits, question.text).meant
+        meant = interpretation_of(hits, question.text)
         scores = (
             checked_scores(reranker._score_as_meant(meant, nodes), len(nodes), reranker)
             if nodes

@@ -95,7 +95,7 @@ class Recording:
             started = perf_counter()
             with asking(self.question):
                 nodes = [self.nodes[key] for key in missing]
-                scores = reranker._score_as_meant(self._taken_for.meant, nodes)
+                scores = reranker._score_as_meant(self._taken_for, nodes)
                 scores = checked_scores(scores, len(missing), reranker)
             self.model_seconds += perf_counter() - started
             self.scores.update(zip(missing, scores, strict=True))

@@ -232,12 +232,16 @@ class BM25Store(ScoringAttributes, LexicalStore):
         filters: MetadataFilters | None,
         hits: Callable[[], Sequence[NodeWithScore]],
     ) -> set[str]:
+        if not self._takes_factors:
+            return super()._lacking(terms, filters, hits)
         group = normalize_filters(filters)
         return self._backend.read(
             lambda held, fetch: held.lacking(terms, self._passing(group, fetch))
         )
 
     def _holders(self, terms: Collection[str], filters: MetadataFilters | None) -> dict[str, int]:
+        if not self._takes_factors:
+            return super()._holders(terms, filters)
         group = normalize_filters(filters)
         return self._backend.read(
             lambda held, fetch: held.holders(terms, self._passing(group, fetch))

@@ -23,6 +23,7 @@ class Interpretation(NamedTuple):
     typed: str
     meant: Rewording  # with its typos corrected
     corrections: Mapping[str, str] = {}
+    is_foreign: bool = False  # then they are cognates: good for BM25, and noise to a model
 
     @property
     def corrected(self) -> str:
@@ -39,7 +40,9 @@ class Interpretation(NamedTuple):
 
     def as_in(self, passage: str, keeps: Callable[[str, str], bool]) -> str:
         """With the passage's synonyms. `keeps(typed, correction)` takes a correction back."""
-        kept = {word: typed for typed, word in self._guesses() if keeps(typed, word)}
+        kept = {
+            word: typed for typed, word in self._guesses() if self.is_foreign or keeps(typed, word)
+        }
         return with_corrections(self.meant.as_in(passage), kept)
 
     def _guesses(self) -> list[tuple[str, str]]:

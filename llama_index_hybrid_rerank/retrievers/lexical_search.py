@@ -37,6 +37,7 @@ class LexicalSearch:
         """The hits. What was done to the question goes into `details`, for the trace."""
         searched, corrections = check_query(question), dict[str, str]()
         found: list[Hits] = []
+        is_foreign = False
 
         def as_typed() -> Hits:
             if not found:
@@ -46,7 +47,7 @@ class LexicalSearch:
         with one_request():
             if self.typos:
                 corrector = Corrector(self.store, question, self.filters, as_typed, self.synonyms)
-                corrections = corrector.corrections()
+                corrections, is_foreign = corrector.corrections(), corrector.is_foreign
             if corrections:
                 searched = with_corrections(question, corrections)
                 details.update(corrections=corrections, searched=searched)
@@ -57,7 +58,7 @@ class LexicalSearch:
             if phrases := self._phrases(searched):
                 details["phrases"] = [phrase.text for phrase in phrases]
                 hits = self._holders_first(hits, phrases)
-        taken_for = Interpretation(question, self.reworded(searched), corrections)
+        taken_for = Interpretation(question, self.reworded(searched), corrections, is_foreign)
         if matches := taken_for.meant.matches:
             details["synonyms"] = {
                 searched[match.start : match.end]: [one.text for one in match.synonyms[1:]]

@@ -40,7 +40,7 @@ _LONG_NAME = 7
 _IN_CONTEXT = 2.5
 _COMMONNESS = 0.5  # for each e-fold of holders
 _STOP_WORD, _LONGEST_STOP_WORD = 4.0, 8  # how common one counts as; longer ones have no rivals
-_PER_UNKNOWN_WORD = 0.5  # past two, they are more likely other words than slips
+_USUAL_SLIPS, _PER_UNKNOWN_WORD = 2, 0.5  # more are likelier other words than slips
 
 _WORD = re.compile(r"[^\W\d_]+")
 
@@ -63,6 +63,7 @@ class Corrector:
     ) -> None:
         self._store, self._question, self._filters = store, question, filters
         self._hits, self._synonyms, self._analyzer = hits, synonyms, store.analyzer
+        self.is_foreign = False  # most of the question's words turned out to be unknown
 
     def corrections(self) -> dict[str, str]:
         """Each misspelt word as it was typed, and the word to search in its place."""
@@ -70,9 +71,10 @@ class Corrector:
         asked = set(filter(str.isalpha, analyzer(self._question))).difference(listed)
         if not (lacking := asked and self._store._lacking(asked, self._filters, self._hits)):
             return {}
+        self.is_foreign = len(lacking) > max(len(asked) / 2, _USUAL_SLIPS)
         words = correctable_words(self._question)
         unknown = [word for word in words if len(own := analyzer(word)) == 1 and own[0] in lacking]
-        wariness = _PER_UNKNOWN_WORD * max(len(unknown) - 2, 0)
+        wariness = _PER_UNKNOWN_WORD * max(len(unknown) - _USUAL_SLIPS, 0)
         guesses = ((word, self._meant(word, wariness)) for word in unknown[:MAX_TRIED])
         return {word: _cased_as(word, meant) for word, meant in guesses if meant}
 

@@ -82,6 +82,19 @@ def test_a_real_word_that_the_index_lacks_is_still_not_found():
     assert ids(engine.retrieve("Is there a desret alowance?")) == [texts[1]]
 
 
+@pytest.mark.models
+def test_the_cross_encoder_reads_a_question_in_another_language_as_typed():
+    engine = engine_over(
+        [node("a", "The parliament holds an election")], reranker="auto", language="en"
+    )
+    plain = engine.with_config(engine.config.replace(typos=False))
+    seen = [
+        stages(one, "¿Cuándo hubo elección en el parlament escocés?") for one in (engine, plain)
+    ]
+    assert seen[0]["bm25"].details["corrections"]
+    assert seen[0]["rerank"].details["model_scores"] == seen[1]["rerank"].details["model_scores"]
+
+
 @pytest.mark.parametrize("chunks", [4, 60])
 def test_a_file_that_is_named_after_a_code_neither_takes_nor_ends_its_pin(chunks):
     named = [node(f"m{n}", f"Passo {n}", file_name="ZX-450B.pdf") for n in range(chunks)]

@@ -16,7 +16,7 @@ from llama_index.core.schema import QueryBundle
 
 from benchmarks.collection import Collection, described_collection
 from benchmarks.models import default_engine
-from benchmarks.pipeline import TOP_N, index_of
+from benchmarks.pipeline import AS_TYPED, TOP_N, index_of
 from benchmarks.tuning import golden_set
 from llama_index_hybrid_rerank import ranking
 from llama_index_hybrid_rerank.evaluation.tuning.grid import Fusion
@@ -32,7 +32,7 @@ Table = dict[tuple[tuple[float, ...], float], float]
 
 def measure(collection: Collection) -> tuple[str, Table]:
     """The model's name, and nDCG@10 under each set of constants. Weight 0 is no reranker."""
-    engine = default_engine(index_of(collection), collection.language, top_n=TOP_N)
+    engine = default_engine(index_of(collection), collection.language, top_n=TOP_N, **AS_TYPED)
     retriever, model = engine.retriever, engine.reranker
     count, search = retriever.similarity_top_k, retriever.search
     searched = cache(lambda text: search(QueryBundle(text)))

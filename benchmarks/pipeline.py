@@ -26,8 +26,8 @@ from llama_index_hybrid_rerank.postprocessors.cross_encoder import default_model
 Search = Callable[[QueryBundle], list[NodeWithScore]]
 DEPTH, POOL, TOP_N = 100, 30, 10
 
-# Version 0.1 had these defaults, and naming the mode still gives them all.
-FIXED = {"mode": "relative_score"}
+AS_TYPED = {"typos": False, "phrases": False}
+FIXED = {"mode": "relative_score", **AS_TYPED}  # the defaults of version 0.1
 ENGINES = {
     "fixed weights": FIXED,
     "default": {},
@@ -72,7 +72,7 @@ def system(name: str, index: VectorStoreIndex, collection: Collection) -> Search
         return textbook(index, collection, reranker).retrieve
     if name in ENGINES:
         return default_engine(index, language, top_n=TOP_N, **ENGINES[name]).retrieve
-    dense, bm25 = default_engine(index, language, rerank=False).retriever.retrievers
+    dense, bm25 = default_engine(index, language, rerank=False, **AS_TYPED).retriever.retrievers
     return (dense if name == "dense" else bm25).retrieve
 
 

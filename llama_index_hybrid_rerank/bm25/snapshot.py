@@ -20,7 +20,7 @@ Hit = tuple[float, Segment, int]
 PostingRanges = list[tuple[int, int] | None]  # a term's postings in each segment
 
 CACHED_TERMS = 20_000
-_FIRST_POSTINGS = 256
+_FIRST_POSTINGS = 64
 
 
 class IndexSnapshot:
@@ -125,7 +125,9 @@ class IndexSnapshot:
             for term in tuple(left):
                 if (found := known[term]) and (postings := found[1][index]):
                     holders = documents[slice(*postings)]
-                    if allowed.take(holders[:_FIRST_POSTINGS]).any() or allowed.take(holders).any():
+                    # As bytes, since NumPy's `any` costs more than the look-ups.
+                    early = allowed.take(holders[:_FIRST_POSTINGS]).tobytes()
+                    if 1 in early or allowed.take(holders).any():
                         left.remove(term)
         return left
 

@@ -9,12 +9,17 @@ from typing import Any, Self
 
 from llama_index.core.bridge.pydantic import PrivateAttr
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
-from llama_index.core.schema import BaseNode, NodeWithScore, QueryBundle
+from llama_index.core.schema import BaseNode, ImageNode, Node, NodeWithScore, QueryBundle
 
 from llama_index_hybrid_rerank.compat.blocking import has_async_postprocessing, overrides
 from llama_index_hybrid_rerank.compat.postprocessors import lost_in_pickling, unobserved_copy
 from llama_index_hybrid_rerank.errors import ConfigurationError, RerankError
-from llama_index_hybrid_rerank.postprocessors.base import BaseRerank, Run
+from llama_index_hybrid_rerank.postprocessors.base import (
+    BLANK_STAND_IN,
+    BaseRerank,
+    Run,
+    embeds_nothing,
+)
 from llama_index_hybrid_rerank.postprocessors.redaction import savable_options, secrets_hidden
 
 _MODEL_FIELDS = ("model", "model_name", "rerank_model_arn", "rerank_model_name")
@@ -25,7 +30,7 @@ class RerankAdapter(BaseRerank):
 
     The wrapped reranker is asked about every passage, whatever its own `top_n`, and works on
     copies. Its scores are kept. If it only reorders, positions stand in: 1 for the first,
-    down to 1/n. A passage that it leaves out stays out.
+    down to 1/n. A passage that it leaves out stays out. A blank one goes last, unasked.
 
     Args:
         postprocessor: The reranker to wrap. It is not changed or shown, and `to_dict` holds
@@ -118,6 +123,12 @@ class RerankAdapter(BaseRerank):
             result = await self._stand_in(len(nodes)).apostprocess_nodes(*_copies(run))
         return self._scores(run.hits, result)
 
+    def _finds_blank(self, node: BaseNode) -> bool:
+        return embeds_nothing(node) and not _has_media(node)
+
+    def _keeps_retrieval_score(self) -> bool:
+        return bool(getattr(self.postprocessor, "keep_retrieval_score", False))
+
     def _backing(self) -> tuple[object, ...]:
         return (self.postprocessor,)
 
@@ -196,8 +207,17 @@ def _copies(run: Run) -> tuple[list[NodeWithScore], QueryBundle]:
         hit.node.model_copy(update={"metadata": copy.deepcopy(hit.node.metadata)})
         for hit in run.hits
     ]
+    for node in filter(embeds_nothing, nodes):
+        node.set_content(BLANK_STAND_IN)
     hits = [NodeWithScore(node=n, score=hit.score) for n, hit in zip(nodes, run.hits, strict=True)]
     return hits, copy.copy(run.query_bundle)
+
+
+def _has_media(node: BaseNode) -> bool:
+    """The wrapped reranker may read more than text."""
+    if isinstance(node, Node):
+        return any((node.image_resource, node.audio_resource, node.video_resource))
+    return isinstance(node, ImageNode)
 
 
 def _scores_explain_order(returned: list[float | None]) -> bool:

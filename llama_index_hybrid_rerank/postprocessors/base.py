@@ -13,7 +13,7 @@ from llama_index.core.bridge.pydantic import ConfigDict, Field, PrivateAttr
 from llama_index.core.callbacks import CBEventType, EventPayload
 from llama_index.core.instrumentation import get_dispatcher
 from llama_index.core.instrumentation.events.rerank import ReRankEndEvent, ReRankStartEvent
-from llama_index.core.schema import BaseNode, NodeWithScore, QueryBundle
+from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore, QueryBundle
 
 from llama_index_hybrid_rerank import ranking
 from llama_index_hybrid_rerank.compat.blocking import overrides
@@ -26,6 +26,10 @@ from llama_index_hybrid_rerank.tracing.scopes import count_overload
 from llama_index_hybrid_rerank.tracing.stage import stage
 
 dispatcher = get_dispatcher(__name__)
+
+# Sent where a blank text must be scored, since one makes some providers refuse the whole request.
+BLANK_STAND_IN = "-"
+RETRIEVAL_SCORE = "retrieval_score"  # the metadata key that LlamaIndex's rerankers use
 
 _running: ContextVar["_Reranking | None"] = ContextVar("reranking", default=None)
 
@@ -130,6 +134,14 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
         """`score`, for a question that may have corrections and synonyms."""
         return self.score(meant.glossed(), nodes)
 
+    def _finds_blank(self, node: BaseNode) -> bool:
+        """Whether the model is spared this node, which then goes last."""
+        return False
+
+    def _keeps_retrieval_score(self) -> bool:
+        """Whether the nodes that come back carry the first stage's score."""
+        return False
+
     def _backing(self) -> tuple[object, ...]:
         """What `score` waits on. Rerankers that wait on the same share one bound."""
         return (self._identity,)
@@ -158,7 +170,7 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
         self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
     ) -> list[NodeWithScore]:
         with self._reranking(nodes, query_bundle) as job:
-            if nodes:
+            if job.nodes:
                 score = partial(self._score_as_meant, job.meant, job.nodes)
                 job.scores = call(self._dependency(), score)
         return list(job.result)
@@ -168,7 +180,7 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
         self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
     ) -> list[NodeWithScore]:
         with self._reranking(nodes, query_bundle) as job:
-            if nodes:
+            if job.nodes:
                 score: Callable[[], Any] = partial(self._score_as_meant, job.meant, job.nodes)
                 if awaits := self._awaits():
                     score = partial(self.ascore, job.meant.glossed(), job.nodes)
@@ -184,7 +196,9 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
             raise InputError(f"{self.class_name()} needs query_bundle= or query_str=")
         query = query_bundle.query_str
         given = Candidates(hits)
-        read = given.pool(self.passages_read)
+        blank = {e.key for e in given.entries if not e.pins and self._finds_blank(hits[e.key].node)}
+        readable = [entry for entry in given.entries if entry.key not in blank]
+        read = [entry.key for entry in ranking.pool(readable, self.passages_read, given.text)]
         run = Run(query_bundle, [hits[at] for at in read])
         meant = interpretation_of(hits, query)
         if (glossed := meant.glossed()) != query:
@@ -200,13 +214,13 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
                     scores = dict(
                         zip(read, checked_scores(job.scores, len(read), self), strict=True)
                     )
-                    order = ranking.reranked(given.entries, scores, self, given.text)
+                    order = _ordered(given, blank, scores, self)
                 except Exception as error:
                     count_overload("rerank", reranking.name, error)
                     if self.on_error == "raise":
                         raise
                     reranking.degrade(error)
-                    order, scores = self._salvage(given, read, error)
+                    order, scores = self._salvage(given, blank, read, error)
                     error.__traceback__ = None  # or its frames keep the hits until a collection
                 finally:
                     _running.reset(running)
@@ -217,12 +231,16 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
                 if reranking.listening and judged and self.reranker_weight is not None:
                     weight, _ = ranking.weighed(judged, self, given.text)
                     run.details["weights"] = {"fusion": 1.0, "logit": weight}
-            if self.min_score is not None and judged:
+            if self.min_score is not None and (judged or (blank and not read)):
                 with stage("threshold", "min_score", query=query, before=reranking.after) as step:
                     order = ranking.passing(order, scores, self.min_score)
                     step.after = given.hits_in(order)
                     step.details["min_score"] = self.min_score
-            job.result = given.hits_in(ranking.first(order, self.top_n))
+            order = ranking.first(order, self.top_n)
+            job.result = given.hits_in(order)
+            if self._keeps_retrieval_score():
+                for hit, entry in zip(job.result, order, strict=True):
+                    hit.node = with_retrieval_score(hit.node, hits[entry.key].score)
 
     @contextmanager
     def _announced(self, job: _Reranking) -> Iterator[None]:
@@ -245,7 +263,7 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
         dispatcher.event(ReRankEndEvent(nodes=list(job.result)))
 
     def _salvage(
-        self, given: Candidates, read: Sequence[int], error: Exception
+        self, given: Candidates, blank: set[int], read: Sequence[int], error: Exception
     ) -> tuple[list[ranking.Entry], dict[int, float | None]]:
         """An order from whatever scores a failure left, and those scores."""
         partial = error.scores if isinstance(error, IncompleteScoresError) else ()
@@ -253,7 +271,33 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
         if not (known := [score for score in partial if score is not None]):
             return given.entries, {}
         filled = {at: min(0.0, *known) if score is None else score for at, score in scores.items()}
-        return ranking.reranked(given.entries, filled, self, given.text), scores
+        return _ordered(given, blank, filled, self), scores
+
+
+def _ordered(
+    given: Candidates, blank: set[int], scores: ranking.Scores, reranker: BaseRerank
+) -> list[ranking.Entry]:
+    """Blank passages take no part in a blend, so that no weight can lift them."""
+    readable = [entry for entry in given.entries if entry.key not in blank]
+    order = ranking.reranked(readable, scores, reranker, given.text)
+    if len(order) < len(readable):  # They are no better than what the model dropped.
+        return order
+    lowest = min([0.0, *(entry.score or 0.0 for entry in order)])
+    return order + [ranking.Entry(at, lowest) for at in sorted(blank)]
+
+
+def with_retrieval_score(node: BaseNode, score: float | None) -> BaseNode:
+    """A copy. Models are not shown the score: it would change prompts, and tell copies apart."""
+    hidden = {
+        name: list(dict.fromkeys([*getattr(node, name), RETRIEVAL_SCORE]))
+        for name in ("excluded_llm_metadata_keys", "excluded_embed_metadata_keys")
+    }
+    return node.model_copy(update={"metadata": node.metadata | {RETRIEVAL_SCORE: score}, **hidden})
+
+
+def embeds_nothing(node: BaseNode) -> bool:
+    """Whether the text and metadata that rerank models read are empty or only white space."""
+    return not node.get_content(MetadataMode.EMBED).strip()
 
 
 def checked_scores(

@@ -119,6 +119,8 @@ class RerankServer(ThreadingHTTPServer):
         sources = request.body["sources"]
         texts = [source["inlineDocumentSource"]["textDocument"]["text"] for source in sources]
         options = request.body["rerankingConfiguration"]["bedrockRerankingConfiguration"]
+        if not all(1 <= len(text) <= 32_000 for text in texts):
+            return Reply(400, {"message": "a text must have 1 to 32000 characters"})
         if options["numberOfResults"] > len(texts):
             return Reply(400, {"message": "more results than sources"})
         results = [{"index": i, "relevanceScore": overlap(query, t)} for i, t in enumerate(texts)]
@@ -159,8 +161,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving(provider: str):
-    with RerankServer(provider) as server:
+def serving(provider: str, kind: type[RerankServer] = RerankServer):
+    with kind(provider) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server

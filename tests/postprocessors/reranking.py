@@ -1,5 +1,7 @@
 """Stand-ins and checks for the rerankers' tests."""
 
+import json
+import re
 import time
 import traceback
 
@@ -19,6 +21,21 @@ class TableRerank(BaseRerank):
     def score(self, query, nodes):
         time.sleep(self.delay)
         return [self.table[node.get_content()] for node in nodes]
+
+
+def worths(prompt):
+    """The test's passages state their own worth, as in "w3"."""
+    passages = re.findall(r'<passage id="(\d+)">\n(.*?)\n</passage>', prompt, re.DOTALL)
+    return {int(i): max(map(int, re.findall(r"\bw(\d+)", t)), default=0) for i, t in passages}
+
+
+def grader(prompt):
+    return json.dumps({"grades": [{"id": i, "grade": w} for i, w in worths(prompt).items()]})
+
+
+def ranker(prompt):
+    worth = worths(prompt)
+    return json.dumps({"ranking": sorted(worth, key=worth.get, reverse=True)})
 
 
 def everything_shown(component):

@@ -132,6 +132,16 @@ def test_a_node_from_nowhere_is_an_error(rerank):
         rerank(RerankAdapter(Custom(function=lambda nodes: hits("z"))), hits("a"))
 
 
+def test_the_wrapped_rerankers_keep_retrieval_score_is_honoured(rerank):
+    class Keeping(Custom):
+        keep_retrieval_score: bool = True
+
+    given = hits("a", "b")
+    result = rerank(RerankAdapter(Keeping(function=lambda nodes: nodes[::-1])), given)
+    assert [hit.metadata for hit in result] == [{"retrieval_score": 0.5}, {"retrieval_score": 1}]
+    assert given == hits("a", "b")
+
+
 def test_only_a_postprocessor_can_be_wrapped():
     with pytest.raises(ConfigurationError, match="postprocessor"):
         RerankAdapter("rerank-v3.5")

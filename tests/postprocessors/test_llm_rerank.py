@@ -1,6 +1,5 @@
 import json
 import random
-import re
 import threading
 import time
 from datetime import date
@@ -19,22 +18,7 @@ from llama_index_hybrid_rerank.errors import (
 from llama_index_hybrid_rerank.postprocessors.llm.prompts import count_tokens
 from tests.helpers import ScriptedLLM, hits, ids, node
 from tests.postprocessors.rerank_server import KEY, Reply, serving
-from tests.postprocessors.reranking import everything_shown, whole_story
-
-
-def worths(prompt):
-    """The test's passages state their own worth, as in "w3"."""
-    passages = re.findall(r'<passage id="(\d+)">\n(.*?)\n</passage>', prompt, re.DOTALL)
-    return {int(i): max(map(int, re.findall(r"\bw(\d+)", t)), default=0) for i, t in passages}
-
-
-def grader(prompt):
-    return json.dumps({"grades": [{"id": i, "grade": w} for i, w in worths(prompt).items()]})
-
-
-def ranker(prompt):
-    worth = worths(prompt)
-    return json.dumps({"ranking": sorted(worth, key=worth.get, reverse=True)})
+from tests.postprocessors.reranking import everything_shown, grader, ranker, whole_story, worths
 
 
 class SmallLLM(ScriptedLLM):

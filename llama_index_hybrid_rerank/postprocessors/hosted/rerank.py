@@ -8,7 +8,7 @@ from typing import Any, Self
 from llama_index.core.schema import BaseNode, MetadataMode
 from pydantic import Field, JsonValue, PrivateAttr, SecretStr, field_validator, model_validator
 
-from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
+from llama_index_hybrid_rerank.postprocessors.base import BaseRerank, embeds_nothing
 from llama_index_hybrid_rerank.postprocessors.hosted import wire
 from llama_index_hybrid_rerank.postprocessors.hosted.providers import PROVIDERS, provider_name
 from llama_index_hybrid_rerank.postprocessors.hosted.transport import Connections, Post
@@ -100,6 +100,9 @@ class HostedRerank(BaseRerank):
         with secrets_hidden(self), Deadline(self.class_name(), self.timeout):
             posts, sizes = self._posts(query, nodes)
             return self._scores(await asyncio.wrap_future(on_io_loop(self._exchange(posts))), sizes)
+
+    def _finds_blank(self, node: BaseNode) -> bool:
+        return embeds_nothing(node)
 
     async def _exchange(self, posts: list[Post]) -> list[bytes]:
         """Async for every caller: only a cancelled task stops reading from a server that drips."""

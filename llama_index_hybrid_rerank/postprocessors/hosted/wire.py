@@ -11,6 +11,7 @@ from typing import Any
 import httpx
 
 from llama_index_hybrid_rerank.errors import ConfigurationError, RerankError
+from llama_index_hybrid_rerank.postprocessors.base import BLANK_STAND_IN
 from llama_index_hybrid_rerank.postprocessors.hosted.providers import Provider
 
 
@@ -54,8 +55,7 @@ def batches(provider: Provider, query: str, texts: Sequence[str], size: int) -> 
     batch: list[str] = []
     used = 0
     for whole in texts:
-        # One blank document makes some providers refuse the whole request.
-        text = whole[: provider.max_document_chars] if whole.strip() else "-"
+        text = whole[: provider.max_document_chars] if whole.strip() else BLANK_STAND_IN
         cost = query_bytes + len(encode(text))
         if batch and (len(batch) == size or used + cost > provider.max_batch_bytes):
             yield batch

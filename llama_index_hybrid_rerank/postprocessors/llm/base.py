@@ -1,7 +1,6 @@
-"""What the LLM rerankers share: calling any kind of LLM, and counting its bad replies."""
+"""What the LLM rerankers share: a dialogue with an LLM, and counting its bad replies."""
 
 import copy
-import json
 import logging
 from abc import abstractmethod
 from collections import Counter
@@ -11,19 +10,17 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self, TypeAlias
 
 from llama_index.core import Settings
-from llama_index.core.llms import LLM, ChatResponse
-from llama_index.core.llms.function_calling import FunctionCallingLLM
-from llama_index.core.prompts import PromptTemplate
+from llama_index.core.llms import LLM
 from llama_index.core.schema import BaseNode
-from llama_index.core.tools import FunctionTool, ToolMetadata
-from llama_index.core.types import PydanticProgramMode
 from pydantic import BaseModel, Field, PrivateAttr
 
 from llama_index_hybrid_rerank.compat.blocking import llm_blocks, overrides
 from llama_index_hybrid_rerank.errors import InputError
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank, Run
-from llama_index_hybrid_rerank.postprocessors.llm.prompts import count_tokens
+from llama_index_hybrid_rerank.postprocessors.llm.asking import aask, ask
+from llama_index_hybrid_rerank.postprocessors.llm.prompts import count_tokens, shown_metadata
 from llama_index_hybrid_rerank.postprocessors.redaction import secrets_hidden
+from llama_index_hybrid_rerank.results import text_of
 from llama_index_hybrid_rerank.support.calls import Dependency, await_each, call_each
 from llama_index_hybrid_rerank.support.deadlines import Deadline
 from llama_index_hybrid_rerank.support.forks import CopyableLock
@@ -34,7 +31,6 @@ logger = logging.getLogger("llama_index_hybrid_rerank")
 # So one algorithm serves both sync and async callers.
 Dialogue: TypeAlias = Generator[list[str], list[str], Sequence[float | None]]
 
-_AS_GIVEN = PromptTemplate("{text}")
 # Tokens are counted with LlamaIndex's tokenizer, which need not be the LLM's.
 _USABLE_CONTEXT = 0.85
 _REPLY_TOKENS = 256
@@ -115,6 +111,9 @@ class BaseLLMRerank(BaseRerank):
                 )
         return turns.scores
 
+    def _finds_blank(self, node: BaseNode) -> bool:
+        return not (text_of(node).strip() or shown_metadata(node, self.metadata_keys).strip())
+
     def _backing(self) -> tuple[object, ...]:
         return self.llm, type(self)
 
@@ -152,47 +151,7 @@ class BaseLLMRerank(BaseRerank):
         return room
 
     def _ask(self, prompt: str) -> str:
-        if llm := _tool_caller(self.llm):
-            return _tool_reply(llm, llm.chat_with_tools(**self._tool_call(prompt)))
-        return self.llm.predict(_AS_GIVEN, text=prompt)
+        return ask(self.llm, self._reply_schema, prompt)
 
     async def _aask(self, prompt: str) -> str:
-        if llm := _tool_caller(self.llm):
-            return _tool_reply(llm, await llm.achat_with_tools(**self._tool_call(prompt)))
-        return await self.llm.apredict(_AS_GIVEN, text=prompt)
-
-    def _tool_call(self, prompt: str) -> dict[str, Any]:
-        # Not `structured_predict`: there, one bad grade would void the whole batch.
-        schema = self._reply_schema
-        about = ToolMetadata(schema.__doc__ or "", schema.model_config["title"], schema)
-        tool = FunctionTool(fn=schema, metadata=about)
-        return {"tools": [tool], "user_msg": prompt, "tool_required": True}
-
-
-def _tool_caller(llm: LLM) -> FunctionCallingLLM | None:
-    wanted = llm.pydantic_program_mode != PydanticProgramMode.LLM
-    if wanted and isinstance(llm, FunctionCallingLLM) and llm.metadata.is_function_calling_model:
-        return llm
-    return None
-
-
-def _tool_reply(llm: FunctionCallingLLM, response: ChatResponse) -> str:
-    """The tool's arguments as JSON, or the message if the LLM wrote instead of calling."""
-    try:
-        calls = llm.get_tool_calls_from_response(response, error_on_no_tool_call=False)
-    except ValueError:  # arguments that the integration could not parse
-        calls = []
-    arguments = [{key: _unquoted(v) for key, v in call.tool_kwargs.items()} for call in calls]
-    return (
-        "\n".join(json.dumps(given, default=str) for given in arguments if given)
-        or response.message.content
-        or ""
-    )
-
-
-def _unquoted(argument: Any) -> Any:
-    """Small models often pass a list as a string of JSON."""
-    try:
-        return json.loads(argument)
-    except (TypeError, ValueError, RecursionError):
-        return argument
+        return await aask(self.llm, self._reply_schema, prompt)

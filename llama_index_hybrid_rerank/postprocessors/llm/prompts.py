@@ -68,16 +68,19 @@ def passage_parts(
     node: BaseNode, metadata_keys: Sequence[str] | None, max_tokens: int
 ) -> Iterator[str]:
     """The node as escaped text, in overlapping parts if it is longer than `max_tokens`."""
-    if metadata_keys is None:
-        shown = node.get_metadata_str(MetadataMode.LLM)
-    else:
-        chosen = (key for key in metadata_keys if key in node.metadata)
-        shown = "\n".join(f"{key}: {node.metadata[key]}" for key in chosen)
+    shown = shown_metadata(node, metadata_keys)
     header = ""
     if shown.strip():
         header = f"<metadata>\n{next(_cut(_escaped(shown), max_tokens // 3))}\n</metadata>\n"
     text = _escaped(node.get_content(MetadataMode.NONE))
     return (header + part for part in _cut(text, max_tokens - count_tokens(header)))
+
+
+def shown_metadata(node: BaseNode, metadata_keys: Sequence[str] | None) -> str:
+    if metadata_keys is None:
+        return node.get_metadata_str(MetadataMode.LLM)
+    chosen = (key for key in metadata_keys if key in node.metadata)
+    return "\n".join(f"{key}: {node.metadata[key]}" for key in chosen)
 
 
 def count_tokens(text: str) -> int:

@@ -21,9 +21,18 @@ logger = logging.getLogger(__name__)
 _loaded: WeakValueDictionary[tuple[ModelSource, str, str], Backend] = WeakValueDictionary()
 
 
-def load_backend(model: str, *, revision: str | None, precision: str, device: str) -> Backend:
+def load_backend(
+    model: str,
+    *,
+    revision: str | None,
+    precision: str,
+    device: str,
+    cache_folder: str | None = None,
+) -> Backend:
     """Load `model`: its cached ONNX export on a CPU, and otherwise the torch original."""
-    source = locate_model(model, revision)
+    source = locate_model(model, revision, cache_folder)
+    if source.cache_folder and source.is_new:
+        load_original(source)  # An export made earlier would leave the folder without weights.
     key = source, precision, device
     backend = _loaded.get(key)
     if backend is None:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from llama_index_hybrid_rerank.errors import ConfigurationError
@@ -22,9 +22,13 @@ class ModelSource:
     name: str
     version: str
     is_folder: bool
+    cache_folder: str | None = None  # the user's choice of where it is downloaded to
+    is_new: bool = field(default=False, compare=False)  # it had never been downloaded there
 
 
-def locate_model(model: str, revision: str | None = None) -> ModelSource:
+def locate_model(
+    model: str, revision: str | None = None, cache_folder: str | None = None
+) -> ModelSource:
     """Pin `model`. The hub is asked only about a model that was never downloaded."""
     folder = Path(model).expanduser()
     if folder.is_dir():
@@ -34,7 +38,7 @@ def locate_model(model: str, revision: str | None = None) -> ModelSource:
     if folder.is_absolute() or model.startswith((".", "~")):
         raise ConfigurationError(f"There is no model folder at {model!r}.")
     try:
-        return _hub_source(model, revision)
+        return _hub_source(model, revision, cache_folder)
     except ImportError:
         raise
     except Exception as error:  # the hub client's errors share no base class
@@ -45,15 +49,19 @@ def locate_model(model: str, revision: str | None = None) -> ModelSource:
         ) from error
 
 
-def _hub_source(model: str, revision: str | None) -> ModelSource:
+def _hub_source(model: str, revision: str | None, cache_folder: str | None) -> ModelSource:
     hub = require("huggingface_hub", extra="local")
     # Both conventions are sentence-transformers' own.
     name = model if "/" in model else f"cross-encoder/{model}"
-    options = {"revision": revision, "cache_dir": os.environ.get("SENTENCE_TRANSFORMERS_HOME")}
+    cache_folder = str(Path(cache_folder).expanduser().resolve()) if cache_folder else None
+    cache_dir = cache_folder or os.environ.get("SENTENCE_TRANSFORMERS_HOME")
+    options = {"revision": revision, "cache_dir": cache_dir}
     config = hub.try_to_load_from_cache(name, "config.json", **options)
-    if not isinstance(config, str):
+    if is_new := not isinstance(config, str):
         config = hub.hf_hub_download(name, "config.json", **options)
-    return ModelSource(name, Path(config).parent.name, is_folder=False)
+    return ModelSource(
+        name, Path(config).parent.name, is_folder=False, cache_folder=cache_folder, is_new=is_new
+    )
 
 
 def _folder_version(folder: Path) -> str:

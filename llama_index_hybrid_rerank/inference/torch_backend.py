@@ -27,6 +27,7 @@ def load_original(source: ModelSource, *, device: str = "cpu", half: bool = Fals
             source.name,
             revision=None if source.is_folder else source.version,
             device=device,
+            cache_folder=source.cache_folder,
             trust_remote_code=False,
         )
     except Exception as error:  # each of torch, transformers and the hub raises its own

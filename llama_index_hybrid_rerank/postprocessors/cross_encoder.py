@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from llama_index.core.bridge.pydantic import Field, PrivateAttr, field_validator
 from llama_index.core.schema import BaseNode, MetadataMode
+from llama_index.core.utils import infer_torch_device
 
 from llama_index_hybrid_rerank.analysis import resolve_language
 from llama_index_hybrid_rerank.analysis.detection import load_detector
@@ -14,9 +15,11 @@ from llama_index_hybrid_rerank.analysis.excerpts import Focus
 from llama_index_hybrid_rerank.inference.loading import load_backend
 from llama_index_hybrid_rerank.inference.scorer import MAX_CHARACTERS, CrossEncoderScorer
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
+from llama_index_hybrid_rerank.postprocessors.stock_arguments import USE_THE_STOCK_CLASS, as_options
 from llama_index_hybrid_rerank.ranking import logit, sigmoid
 from llama_index_hybrid_rerank.results import Interpretation, text_of
 from llama_index_hybrid_rerank.support.deadlines import Deadline
+from llama_index_hybrid_rerank.support.extras import require
 
 ENGLISH_MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
 MULTILINGUAL_MODEL = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
@@ -32,7 +35,7 @@ class CrossEncoderRerank(BaseRerank):
 
     A score is the sigmoid of the model's logit, from 0 to 1. The first start exports the model
     and caches it; later starts need neither torch nor the network. One instance can serve many
-    threads.
+    threads. It also takes `SentenceTransformerRerank`'s arguments, by name or by position.
 
     Args:
         model: A Hugging Face Hub name or a folder. Code that ships with a model is never run.
@@ -40,10 +43,13 @@ class CrossEncoderRerank(BaseRerank):
         precision: "exact" keeps the model's scores. "fast" gives nearly the same order sooner.
         reading: "whole", or "focused" to score only the sentences that bear on the question,
             so that a long passage costs no more than a short one. Whole nodes are returned.
-        device: "cpu", or a torch device such as "cuda".
+        device: "cpu", or a torch device such as "cuda". None picks a GPU if there is one.
         max_length: Tokens of question and passage read at once. By default, the model's limit.
         max_windows: The most windows read of a passage that does not fit. 1 truncates it.
         cache_size: How many scores to remember. 0 turns that off.
+        cache_folder: Where a hub model is downloaded to. By default, Hugging Face's cache.
+        keep_retrieval_score: Return copies of the nodes, with the first stage's score in
+            `metadata["retrieval_score"]`.
         top_n, min_score, blend, timeout, on_error: As for every reranker.
 
     Example:
@@ -59,14 +65,25 @@ class CrossEncoderRerank(BaseRerank):
     max_length: int | None = Field(default=None, ge=32, frozen=True)
     max_windows: int = Field(default=32, ge=1, frozen=True)
     cache_size: int = Field(default=10_000, ge=0, frozen=True)
+    cache_folder: str | None = Field(default=None, frozen=True)
+    keep_retrieval_score: bool = False
+    trust_remote_code: bool = Field(default=False, frozen=True)
 
     _scorer: CrossEncoderScorer = PrivateAttr()
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, *stock: Any, **options: Any) -> None:
+        options = as_options(type(self).__name__, stock, options)
+        if "device" in options and options["device"] is None:
+            require("torch", extra="local")
+            options["device"] = infer_torch_device()
         super().__init__(**options)
         self._scorer = CrossEncoderScorer(
             load_backend(
-                self.model, revision=self.revision, precision=self.precision, device=self.device
+                self.model,
+                revision=self.revision,
+                precision=self.precision,
+                device=self.device,
+                cache_folder=self.cache_folder,
             ),
             max_length=self.max_length,
             max_windows=self.max_windows,
@@ -83,10 +100,25 @@ class CrossEncoderRerank(BaseRerank):
     def class_name(cls) -> str:
         return "CrossEncoderRerank"
 
-    @field_validator("model", mode="before")
+    @field_validator("model", "cache_folder", mode="before")
     @classmethod
-    def _accept_paths(cls, model: object) -> object:
-        return os.fspath(model) if isinstance(model, os.PathLike) else model
+    def _accept_paths(cls, path: object) -> object:
+        return os.fspath(path) if isinstance(path, os.PathLike) else path
+
+    @field_validator("keep_retrieval_score", "trust_remote_code", mode="before")
+    @classmethod
+    def _accept_none(cls, switch: object) -> object:
+        return False if switch is None else switch
+
+    @field_validator("trust_remote_code")
+    @classmethod
+    def _refuse_remote_code(cls, trusted: bool) -> bool:
+        if trusted:
+            raise ValueError(
+                "code that ships with a model is never run. Leave it out, or, if the model "
+                f"needs its code, {USE_THE_STOCK_CLASS}"
+            )
+        return trusted
 
     @property
     def backend(self) -> str:
@@ -110,6 +142,9 @@ class CrossEncoderRerank(BaseRerank):
                 zip(asked, self.score(question, [nodes[at] for at in asked]), strict=True)
             )
         return [scores[at] for at in range(len(nodes))]
+
+    def _keeps_retrieval_score(self) -> bool:
+        return self.keep_retrieval_score
 
     def _knows(self, typed: str, correction: str) -> bool:
         """A typo falls into more tokens than its word. "horse" does not, and is no "house"."""

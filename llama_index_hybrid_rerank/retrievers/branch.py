@@ -31,6 +31,7 @@ from llama_index_hybrid_rerank.results import (
 )
 from llama_index_hybrid_rerank.retrievers.bm25 import BM25Retriever
 from llama_index_hybrid_rerank.retrievers.dense import DenseRetriever, embedded
+from llama_index_hybrid_rerank.retrievers.objects import leaving_closed
 from llama_index_hybrid_rerank.retrievers.stock_filtering import GuardedStore, guarded, narrowed
 from llama_index_hybrid_rerank.support.calls import Call, Calls, Dependency, in_thread
 from llama_index_hybrid_rerank.support.checks import checked_list
@@ -61,6 +62,8 @@ class Spread(NamedTuple):
 class Branch:
     """A retriever with its weight and timeout, and the filters that its hits must pass."""
 
+    _leaves_objects_closed = True
+
     def __init__(self, retriever: BaseRetriever, weight: float, dependency: Dependency) -> None:
         self.retriever, self.weight, self.dependency = retriever, weight, dependency
         self._filters: tuple[MetadataFilters, ...] = ()
@@ -78,6 +81,11 @@ class Branch:
             view.retriever = self.retriever._for_rewrites()
         return view
 
+    def opening_objects(self) -> Self:
+        view = copy.copy(self)
+        view._leaves_objects_closed = False
+        return view
+
     @property
     def is_lexical(self) -> bool:
         return isinstance(self.retriever, BM25Retriever)
@@ -86,11 +94,17 @@ class Branch:
         """The list to fuse. BM25's scores would pass the lift of a phrase off as their spread."""
         return without_pins(hits) if self.is_lexical and any(map(pin_count, hits[:1])) else hits
 
+    def passing(self, hits: Hits) -> Hits:
+        for passes in map(compile_filters, self._filters):
+            hits = [hit for hit in hits if passes(filter_fields(hit.node))]
+        return hits
+
     def signature(self, query: QueryBundle) -> Hashable:
         """Equal for queries that this retriever cannot tell apart, so that one search serves."""
         if isinstance(self.retriever, BM25Retriever):
             return query.query_str
-        return query.query_str, tuple(query.embedding_strs)
+        vector = () if query.embedding is None else tuple(query.embedding)
+        return query.query_str, tuple(query.embedding_strs), vector, query.image_path
 
     def trust(self, question: str, hits: Hits) -> float:
         """What adaptive fusion multiplies the weight by. Only BM25's hits tell how it fared."""
@@ -124,11 +138,11 @@ class Branch:
         with self._stage(query) as searching:
             retriever = guarded(self.retriever)
             try:
-                hits = retriever.retrieve(_own_copy(query))
+                hits = self._leaving_closed(retriever).retrieve(own_copy(query))
             except NotImplementedError:
                 if not has_async_search(retriever):
                     raise
-                hits = asyncio.run(retriever.aretrieve(_own_copy(query)))
+                hits = asyncio.run(retriever.aretrieve(own_copy(query)))
             return self._checked(self._deeper(query, hits), searching)
 
     def _deeper(self, query: QueryBundle, hits: Hits) -> Hits:
@@ -141,12 +155,19 @@ class Branch:
                 break
             check_deadline()
             retriever.similarity_top_k = min(GROWTH * len(hits), MAX_SPREAD_DEPTH)
-            hits = retriever.retrieve(_own_copy(query))
+            hits = self._leaving_closed(retriever).retrieve(own_copy(query))
         return hits
+
+    def _leaving_closed(self, retriever: BaseRetriever) -> BaseRetriever:
+        """Any other class opens its own objects, since it may check what comes out of them."""
+        known = type(retriever) in (BM25Retriever, DenseRetriever, VectorIndexRetriever)
+        if not (known and self._leaves_objects_closed):
+            return retriever
+        return leaving_closed(retriever, self.dependency.timeout, self.passing)
 
     async def _asearch(self, query: QueryBundle) -> Hits:
         with self._stage(query) as searching:
-            hits = await guarded(self.retriever).aretrieve(_own_copy(query))
+            hits = await guarded(self.retriever).aretrieve(own_copy(query))
             return self._checked(hits, searching)
 
     async def _embed_then_search(self, query: QueryBundle) -> Hits:
@@ -166,8 +187,7 @@ class Branch:
 
     def _checked(self, hits: Hits, searching: Stage | None) -> Hits:
         # An IndexNode can lead out of a filtered retriever into one that is not.
-        for passes in map(compile_filters, self._filters):
-            hits = [hit for hit in hits if passes(filter_fields(hit.node))]
+        hits = self.passing(hits)
         if searching is not None:
             searching.after = hits
         return hits
@@ -221,7 +241,7 @@ def _works_in_threads(retriever: BaseRetriever) -> bool:
     return type(retriever) in (BM25Retriever, DenseRetriever)
 
 
-def _own_copy(query: QueryBundle) -> QueryBundle:
+def own_copy(query: QueryBundle) -> QueryBundle:
     """A vector retriever writes its embedding into the bundle, where the next would find it."""
     own = copy.copy(query)
     own.custom_embedding_strs = copy.copy(query.custom_embedding_strs)

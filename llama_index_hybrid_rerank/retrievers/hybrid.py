@@ -10,22 +10,23 @@ from llama_index.core import VectorStoreIndex
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.constants import DEFAULT_SIMILARITY_TOP_K
 from llama_index.core.llms.utils import LLMType
-from llama_index.core.prompts import BasePromptTemplate, PromptTemplate
+from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.prompts.mixin import PromptDictType, PromptMixinType
-from llama_index.core.retrievers import BaseRetriever, QueryFusionRetriever
+from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.retrievers.fusion_retriever import FUSION_MODES
 from llama_index.core.schema import IndexNode, NodeWithScore, QueryBundle
 from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.analysis.synonym_lists import SynonymSource, synonym_groups
+from llama_index_hybrid_rerank.compat.objects import afollowed, followed
 from llama_index_hybrid_rerank.errors import ConfigurationError, FilterError
 from llama_index_hybrid_rerank.filters.meaning import normalize_filters
 from llama_index_hybrid_rerank.fusion import ADAPTIVE, checked_mode, checked_rrf_k
 from llama_index_hybrid_rerank.index.checking import one_request
 from llama_index_hybrid_rerank.index.lexical import lexical_store_for
-from llama_index_hybrid_rerank.results import NodeKey, interpreted, merge_hits, pin_count
+from llama_index_hybrid_rerank.results import Merged, NodeKey, interpreted, merge_hits, pin_count
 from llama_index_hybrid_rerank.retrievers.bm25 import BM25Retriever
-from llama_index_hybrid_rerank.retrievers.branch import Spread, branches_of
+from llama_index_hybrid_rerank.retrievers.branch import Hits, Spread, branches_of
 from llama_index_hybrid_rerank.retrievers.dense import DenseRetriever
 from llama_index_hybrid_rerank.retrievers.exact_matches import (
     can_look_up,
@@ -33,10 +34,11 @@ from llama_index_hybrid_rerank.retrievers.exact_matches import (
     may_hold_codes,
     planned_searches,
 )
-from llama_index_hybrid_rerank.retrievers.request import Request
-from llama_index_hybrid_rerank.retrievers.rewriting import Rewriting
-from llama_index_hybrid_rerank.rewriting.base import Rewriter
-from llama_index_hybrid_rerank.rewriting.rewriters import MultiQuery
+from llama_index_hybrid_rerank.retrievers.hybrid_stock import ONE_QUERY, StockFusion
+from llama_index_hybrid_rerank.retrievers.opening import Opening
+from llama_index_hybrid_rerank.retrievers.request import HitList, Request
+from llama_index_hybrid_rerank.retrievers.rewriting import Rewriting, checked_rewriters
+from llama_index_hybrid_rerank.rewriting.own import AnyExpansion
 from llama_index_hybrid_rerank.stores.base import LexicalStore
 from llama_index_hybrid_rerank.stores.text import check_query
 from llama_index_hybrid_rerank.support.calls import Call, Dependency, arun_all, run_all
@@ -50,8 +52,10 @@ from llama_index_hybrid_rerank.tracing.stage import stage
 DEFAULT_RETRIEVER_TOP_K = 100
 
 
-class HybridFusionRetriever(QueryFusionRetriever):
+class HybridFusionRetriever(StockFusion):
     """Runs any retrievers side by side, on the question and its rewrites, and fuses their lists.
+
+    It is a `QueryFusionRetriever`, and takes that class's arguments in their order.
 
     Args:
         retrievers: Each searches to its own depth, and gives its hits best first.
@@ -64,8 +68,10 @@ class HybridFusionRetriever(QueryFusionRetriever):
         exact_identifiers: Keep the nodes that hold a rare code of the question ahead of the
             others. It needs a `BM25Retriever` among the retrievers.
         num_queries: Above 1, short for adding `MultiQuery(num_queries=...)` to `expansions`.
+            Unset: 1, or 4 in a subclass that overrides `_get_queries` or `_aget_queries`.
         query_gen_prompt: The prompt of that `MultiQuery`.
-        expansions: Rewriters: `MultiQuery`, `HyDE`, `Query2Doc`.
+        expansions: Rewriters: `MultiQuery`, `HyDE`, `Query2Doc`, a LlamaIndex query transform, or
+            a plain or async function from the question to further queries.
         llm: The model of the rewriters that have none. Unset: `Settings.llm`.
         original_query_weight: The weight of the question; each rewrite has 1.
         timeout: Seconds for each search.
@@ -80,30 +86,31 @@ class HybridFusionRetriever(QueryFusionRetriever):
 
     mode: FUSION_MODES | str  # type: ignore[assignment]
     _per_document: int | None = None
+    _opens_objects = True
 
     def __init__(
         self,
         retrievers: Sequence[BaseRetriever],
-        *,
-        mode: FUSION_MODES | str = "reciprocal_rerank",
-        rrf_k: float = 60,
-        retriever_weights: Sequence[float] | None = None,
-        similarity_top_k: int = DEFAULT_SIMILARITY_TOP_K,
-        key: NodeKey | None = None,
-        exact_identifiers: bool = False,
-        num_queries: int = 1,
-        query_gen_prompt: str | BasePromptTemplate | None = None,
-        expansions: Sequence[Rewriter] | None = None,
         llm: LLMType | None = None,
-        original_query_weight: float = 1.0,
-        timeout: float | None = None,
-        rewrite_timeout: float | None = None,
-        on_error: Literal["raise", "degrade"] = "raise",
+        query_gen_prompt: str | BasePromptTemplate | None = None,
+        mode: FUSION_MODES | str = "reciprocal_rerank",
+        similarity_top_k: int = DEFAULT_SIMILARITY_TOP_K,
+        num_queries: int = ONE_QUERY,
         use_async: bool = True,
         verbose: bool = False,
         callback_manager: CallbackManager | None = None,
         objects: list[IndexNode] | None = None,
         object_map: dict[str, Any] | None = None,
+        retriever_weights: Sequence[float] | None = None,
+        *,
+        rrf_k: float = 60,
+        key: NodeKey | None = None,
+        exact_identifiers: bool = False,
+        expansions: Sequence[AnyExpansion] | None = None,
+        original_query_weight: float = 1.0,
+        timeout: float | None = None,
+        rewrite_timeout: float | None = None,
+        on_error: Literal["raise", "degrade"] = "raise",
     ) -> None:
         if on_error not in ("raise", "degrade"):
             raise ConfigurationError(f'on_error must be "raise" or "degrade", not {on_error!r}')
@@ -126,15 +133,17 @@ class HybridFusionRetriever(QueryFusionRetriever):
         if exact_identifiers and not self._lexical_retrievers():
             raise ConfigurationError("exact_identifiers needs a BM25Retriever among the retrievers")
 
+        rewriters = checked_rewriters(expansions)
         self._rewriting = Rewriting(
-            expansions,
-            num_queries=num_queries,
-            prompt=query_gen_prompt,
+            rewriters,
+            num_queries=self._query_count(num_queries, rewriters),
+            prompt=None if query_gen_prompt == "" else query_gen_prompt,
             llm=llm,
             timeout=checked_timeout("rewrite_timeout", rewrite_timeout) or timeout,
         )
         # Past the parent's constructor, which resolves an LLM whether or not one is needed.
         BaseRetriever.__init__(self, callback_manager, object_map, objects, verbose)
+        self._warn_of_unused_overrides(HybridFusionRetriever)
 
     @classmethod
     def from_index(
@@ -195,7 +204,7 @@ class HybridFusionRetriever(QueryFusionRetriever):
     @property
     def retrievers(self) -> list[BaseRetriever]:
         """The retrievers, in the order given, with this view's filters."""
-        return [branch.retriever for branch in self._branches]
+        return self._retrievers
 
     def with_filters(self, filters: MetadataFilters | None) -> Self:
         """A cheap view that also applies `filters`. FilterError if a retriever cannot filter."""
@@ -224,18 +233,54 @@ class HybridFusionRetriever(QueryFusionRetriever):
         for branch in self._branches:
             branch.spread = spread
 
+    def _with_objects_closed(self) -> Self:
+        """A view that returns `IndexNode`s unopened, for a caller that has more to cut."""
+        view = copy.copy(self)
+        view._opens_objects = False
+        return view
+
+    def _opened(self, hits: Hits, question: QueryBundle, limit: int) -> Hits:
+        """That view's `hits`, with each link replaced by what its object gives, within filters."""
+        hits = Opening(hits, question, limit, degrade=self._degrades).run()
+        return self._still_passing(hits, followed(self, hits, question))
+
+    async def _aopened(self, hits: Hits, question: QueryBundle, limit: int) -> Hits:
+        hits = await Opening(hits, question, limit, degrade=self._degrades).arun()
+        return self._still_passing(hits, await afollowed(self, hits, question))
+
+    def _finished(self, hits: Hits, question: QueryBundle) -> Hits:
+        if not self._opens_objects:
+            return hits
+        return self._still_passing(hits, followed(self, hits, question))
+
+    async def _afinished(self, hits: Hits, question: QueryBundle) -> Hits:
+        if not self._opens_objects:
+            return hits
+        return self._still_passing(hits, await afollowed(self, hits, question))
+
+    def _still_passing(self, checked: Hits, hits: Hits) -> Hits:
+        """An object can give a further link, which the stock step has followed unchecked."""
+        known = set(map(id, checked))
+        return [hit for hit in hits if id(hit) in known or self._passing([hit])]
+
+    # Objects are opened here and no later, so that a subclass can check what comes out of them.
+
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        return self._fused(self.search(query_bundle))
+        hits = self._fused(self.search(query_bundle))
+        return self._opening(hits, query_bundle).run() if self._opens_objects else hits
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         request = self._request(query_bundle, on_loop=True)
         with self._one_request(query_bundle):
             await arun_all(list(self._calls(request)))
-        return self._fused(request)
+        hits = self._fused(request)
+        return await self._opening(hits, query_bundle).arun() if self._opens_objects else hits
+
+    def _opening(self, hits: Hits, question: QueryBundle) -> Opening:
+        return Opening(hits, question, self.similarity_top_k, degrade=self._degrades)
 
     def _request(self, question: QueryBundle, *, on_loop: bool) -> Request:
-        degrade = self.on_error == "degrade"
-        return Request(question, self._branches, degrade=degrade, on_loop=on_loop)
+        return Request(question, self._branches, degrade=self._degrades, on_loop=on_loop)
 
     def _one_request(self, question: QueryBundle) -> AbstractContextManager[None]:
         if not self.exact_identifiers:
@@ -246,29 +291,20 @@ class HybridFusionRetriever(QueryFusionRetriever):
 
     def _calls(self, request: Request) -> Iterator[Call]:
         check_query(request.question.query_str)
-        yield from self._rewriting.calls(request)
+        yield from self._rewriting_calls(request)
         yield from request.searches(request.question)
         if self.exact_identifiers and may_hold_codes(request.question.query_str):
             yield request.lookup(self.exact_matches, self._lookups)
 
     def _fused(self, request: Request) -> list[NodeWithScore]:
         if self._verbose and (rewrites := request.rewrites()):
-            print("Generated queries:", *(query.embedding_strs[0] for query in rewrites), sep="\n")
+            texts = ((*query.embedding_strs, query.query_str)[0] for query in rewrites)
+            print("Generated queries:", *texts, sep="\n")
         with stage("fuse", checked_mode(self.mode), query=request.question.query_str) as fusing:
             lists = request.rankings(self.original_query_weight)
             for failure in request.failures:
                 fusing.degrade(failure)
-            merged = merge_hits(
-                [found.hits for found in lists],
-                mode=self.mode,
-                weights=[found.query_weight * found.branch.weight for found in lists],
-                traits=request.traits(lists) if self.mode == ADAPTIVE else None,
-                rrf_k=self.rrf_k,
-                top_k=self.similarity_top_k,
-                pinned=request.pinned(),
-                key=self.key,
-                per_document=self._per_document,
-            )
+            merged = self._merged(request, lists)
             fusing.after = merged.hits
             if fusing.listening:
                 names = (found.name for found in lists)
@@ -281,6 +317,27 @@ class HybridFusionRetriever(QueryFusionRetriever):
         taken_for = request.interpretation()
         return merged.hits if taken_for.is_as_typed else interpreted(merged.hits, taken_for)
 
+    def _merged(self, request: Request, lists: Sequence[HitList]) -> Merged:
+        pinned = request.pinned()
+        merge = partial(
+            merge_hits,
+            top_k=self.similarity_top_k,
+            pinned=pinned,
+            key=self.key,
+            per_document=self._per_document,
+        )
+        if (own := self._fused_by_subclass(lists)) is not None:
+            # Over one list, "simple" keeps the scores, and only applies the pins and the key.
+            hits = merge([own.hits], mode="simple").hits if pinned or self.key else own.hits
+            return own._replace(hits=hits[: self.similarity_top_k])
+        return merge(
+            [found.hits for found in lists],
+            mode=self.mode,
+            weights=[found.query_weight * found.branch.weight for found in lists],
+            traits=request.traits(lists) if self.mode == ADAPTIVE else None,
+            rrf_k=self.rrf_k,
+        )
+
     def _lexical_retrievers(self) -> list[BM25Retriever]:
         return [part for part in self.retrievers if can_look_up(part)]
 
@@ -292,25 +349,3 @@ class HybridFusionRetriever(QueryFusionRetriever):
 
     def _get_prompt_modules(self) -> PromptMixinType:
         return self._rewriting.prompt_modules()
-
-    # The attributes of QueryFusionRetriever that code written for it reads or sets.
-
-    @property
-    def _retrievers(self) -> list[BaseRetriever]:  # type: ignore[override]
-        return self.retrievers
-
-    @property
-    def num_queries(self) -> int:
-        return self._rewriting.num_queries
-
-    @num_queries.setter
-    def num_queries(self, count: int) -> None:
-        self._rewriting = self._rewriting.with_num_queries(count)
-
-    @property
-    def query_gen_prompt(self) -> str:
-        return self._rewriting.multi_query.prompt.get_template()
-
-    @query_gen_prompt.setter
-    def query_gen_prompt(self, prompt: str) -> None:
-        self._update_prompts({MultiQuery.prompt_key: PromptTemplate(prompt)})

@@ -1,16 +1,13 @@
 """The searches that one question needs, and what came of them."""
 
-import asyncio
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, takewhile
 
-from llama_index.core.llms import LLM
 from llama_index.core.schema import QueryBundle
 
 from llama_index_hybrid_rerank.analysis.synonyms import Rewording
-from llama_index_hybrid_rerank.compat.blocking import llm_blocks
 from llama_index_hybrid_rerank.errors import HybridRerankError
 from llama_index_hybrid_rerank.ranking import Traits
 from llama_index_hybrid_rerank.results import (
@@ -21,7 +18,8 @@ from llama_index_hybrid_rerank.results import (
 )
 from llama_index_hybrid_rerank.retrievers.bm25 import BM25Retriever
 from llama_index_hybrid_rerank.retrievers.branch import Branch, Hits
-from llama_index_hybrid_rerank.rewriting.base import Rewriter
+from llama_index_hybrid_rerank.retrievers.objects import closed_links, with_links
+from llama_index_hybrid_rerank.rewriting.base import Work
 from llama_index_hybrid_rerank.support.calls import Call, Calls, Dependency
 from llama_index_hybrid_rerank.tracing.events import StageKind
 from llama_index_hybrid_rerank.tracing.scopes import count_overload
@@ -39,6 +37,7 @@ class HitList:
     hits: Hits
     query_weight: float
     branch: Branch
+    query: QueryBundle
 
 
 class Request:
@@ -51,7 +50,7 @@ class Request:
         self.failures: list[SkippedError] = []
         self._branches = [branch for branch in branches if branch.weight > 0]
         self._lexical = [b.retriever for b in branches if isinstance(b.retriever, BM25Retriever)]
-        self._degrade, self._on_loop = degrade, on_loop
+        self._degrade, self.on_loop = degrade, on_loop
         self._rewrites: dict[Dependency, list[QueryBundle]] = {}
         self._results: dict[tuple[Branch, Hashable], Hits | Exception | None] = {}
         self._matches: Hits = []
@@ -70,18 +69,17 @@ class Request:
                 self._results[key] = None
                 searcher = branch if query is self.question else branch.for_rewrites()
                 given, then = query if branch.is_lexical else embedded, partial(self._searched, key)
-                yield searcher.call(given, then, on_loop=self._on_loop)
+                yield searcher.call(given, then, on_loop=self.on_loop)
 
-    def rewriting(self, rewriter: Rewriter, dependency: Dependency, llm: LLM) -> Call:
-        """The call that asks the LLM, and leads to the searches for its rewrites."""
+    def further_searches(self, queries: list[QueryBundle]) -> Calls:
+        """The searches for rewrites that the caller already has."""
+        self._rewrites[Dependency("query", ())] = queries
+        return chain.from_iterable(map(self.searches, queries))
+
+    def rewriting(self, work: Work, dependency: Dependency) -> Call:
+        """The call that asks a rewriter, and leads to the searches for its rewrites."""
         self._rewrites[dependency] = []
-        text, call = self.question.query_str, partial(Call, dependency, then=self._rewritten)
-        if not self._on_loop:
-            return call(partial(rewriter.rewrite, text, default_llm=llm))
-        arewrite = partial(rewriter.arewrite, text, default_llm=llm)
-        if llm_blocks(llm):
-            return call(lambda: asyncio.run(arewrite()))
-        return call(arewrite, awaits=True)
+        return Call(dependency, work.function, self._rewritten, awaits=work.awaits)
 
     def lookup(self, exact_matches: Callable[[str], Hits], dependency: Dependency) -> Call:
         """The call that finds the nodes that hold the question's rare identifiers."""
@@ -92,6 +90,7 @@ class Request:
 
     def rankings(self, original_weight: float) -> list[HitList]:
         """The lists that came back, in a fixed order. If none did, the first error is raised."""
+        self._share_links()
         queries = [("", self.question, original_weight)]
         for rewriter, rewrites in self._rewrites.items():
             for number, query in enumerate(rewrites, 1):
@@ -105,7 +104,7 @@ class Request:
                     errors.append(outcome)
                 elif outcome is not None:
                     name = branch.dependency.name + suffix
-                    lists.append(HitList(name, branch.by_merit(outcome), weight, branch))
+                    lists.append(HitList(name, branch.by_merit(outcome), weight, branch, query))
         if errors and not lists:
             raise errors[0]
         for error in errors:
@@ -139,6 +138,13 @@ class Request:
         found = interpretation_of(best, typed)
         return Interpretation(typed, self._reworded(typed)) if found.is_as_typed else found
 
+    def _share_links(self) -> None:
+        """Whichever copy of a link survives fusion must lead to its object."""
+        lists = {key: hits for key, hits in self._results.items() if isinstance(hits, list)}
+        if links := closed_links(lists.values()):
+            self._results.update({key: with_links(hits, links) for key, hits in lists.items()})
+            self._matches = with_links(self._matches, links)
+
     def _first_lists(self) -> Iterator[tuple[Branch, Hits]]:
         """Those that came back for the question as it was asked."""
         for branch in self._branches:
@@ -161,12 +167,18 @@ class Request:
         self._matches = [] if self._failure("retrieve", call) else call.result()
 
     def _failure(self, kind: StageKind, call: Call) -> Exception | None:
-        """The call's error, if the request goes on without it."""
-        if (error := call.exception()) is None:
-            return None
-        name = call.dependency.name
-        count_overload(kind, name, error)
-        if not (self._degrade and isinstance(error, Exception)):
-            raise error
-        self.failures.append(SkippedError(f"{name} ({type(error).__name__}: {error})"))
-        return error
+        return failure_of(kind, call, self.failures, degrade=self._degrade)
+
+
+def failure_of(
+    kind: StageKind, call: Call, failures: list[SkippedError], *, degrade: bool
+) -> Exception | None:
+    """The call's error, noted in `failures`, if the request goes on without it."""
+    if (error := call.exception()) is None:
+        return None
+    name = call.dependency.name
+    count_overload(kind, name, error)
+    if not (degrade and isinstance(error, Exception)):
+        raise error
+    failures.append(SkippedError(f"{name} ({type(error).__name__}: {error})"))
+    return error

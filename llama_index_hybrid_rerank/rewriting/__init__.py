@@ -1,1 +1,1 @@
-"""One question to several: LLM rewriters, and the cleaning of what the LLM replies."""
+"""One question to several: LLM rewriters, the cleaning of their replies, and a user's own."""

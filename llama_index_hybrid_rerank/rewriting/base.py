@@ -1,11 +1,14 @@
-"""What the rewriters share: one prompt, one LLM call and a cache."""
+"""What a retriever asks of a rewriter, and what those with an LLM share: a prompt and a cache."""
 
+import asyncio
 import copy
 import hashlib
 import logging
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Self
 
 from llama_index.core.llms import LLM
 from llama_index.core.llms.utils import LLMType, resolve_llm
@@ -14,6 +17,7 @@ from llama_index.core.prompts.mixin import PromptDictType, PromptMixin, PromptMi
 from llama_index.core.schema import QueryBundle
 from llama_index.core.settings import Settings
 
+from llama_index_hybrid_rerank.compat.blocking import llm_blocks
 from llama_index_hybrid_rerank.errors import ConfigurationError, InputError
 from llama_index_hybrid_rerank.support.cache import LRUCache
 from llama_index_hybrid_rerank.support.checks import checked_count
@@ -28,7 +32,34 @@ QUESTION_VARIABLES = ("query", "query_str", "context_str")
 RecentCache = LRUCache  # the name in pickles of release 0.1
 
 
-class Rewriter(PromptMixin):
+class Work(NamedTuple):
+    """One rewriting: a function that gives the queries, and what it waits on."""
+
+    function: Callable[[], Any]
+    owners: tuple[object, ...]
+    awaits: bool = False
+
+
+class Expansion(PromptMixin):
+    """Anything that a fusion retriever asks for further queries."""
+
+    name: str
+
+    @abstractmethod
+    def _work(self, question: QueryBundle, llm: LLMType | None, *, on_loop: bool) -> Work:
+        """How to rewrite `question`, which it must not change. `llm` is the retriever's."""
+
+    def _get_prompts(self) -> PromptDictType:
+        return {}
+
+    def _get_prompt_modules(self) -> PromptMixinType:
+        return {}
+
+    def _update_prompts(self, prompts_dict: PromptDictType) -> None:
+        pass
+
+
+class Rewriter(Expansion):
     """Turns a question into further queries with one LLM call.
 
     Args:
@@ -37,7 +68,6 @@ class Rewriter(PromptMixin):
         cache_size: For how many questions the rewrites are kept; 0 turns the cache off.
     """
 
-    name: ClassVar[str]
     prompt_key: ClassVar[str]
     default_prompt: ClassVar[str]
 
@@ -81,10 +111,32 @@ class Rewriter(PromptMixin):
         """The model that a call would use."""
         return self._llm or default_llm or Settings.llm
 
-    def _needs_llm(self, question: str, llm: LLM) -> bool:
-        if not question.strip() or len(question) > MAX_QUESTION_CHARS:
+    def _work(self, question: QueryBundle, llm: LLMType | None, *, on_loop: bool) -> Work:
+        model = self.resolved_llm(as_llm(llm))
+        owners: tuple[object, ...] = model, type(self)
+        # A cached rewrite neither waits for a hung LLM, nor shows that it is back.
+        with suppress(Exception):  # a bad prompt is reported by the call
+            if not self._needs_llm(question, model):
+                owners = (self,)
+        if not on_loop:
+            return Work(partial(self._rewrite, question, model), owners)
+        arewrite = partial(self._arewrite, question, model)
+        if llm_blocks(model):
+            return Work(lambda: asyncio.run(arewrite()), owners)
+        return Work(arewrite, owners, awaits=True)
+
+    def _rewrite(self, question: QueryBundle, llm: LLM) -> list[QueryBundle]:
+        """What a retriever calls, so that a subclass can read more than the question's text."""
+        return self.rewrite(question.query_str, default_llm=llm)
+
+    async def _arewrite(self, question: QueryBundle, llm: LLM) -> list[QueryBundle]:
+        return await self.arewrite(question.query_str, default_llm=llm)
+
+    def _needs_llm(self, question: QueryBundle, llm: LLM) -> bool:
+        text = question.query_str
+        if not text.strip() or len(text) > MAX_QUESTION_CHARS:
             return False
-        prompt = self.prompt.format(llm=llm, **self._variables(question))
+        prompt = self.prompt.format(llm=llm, **self._variables(text))
         return self._cache.get(_cache_key(llm, prompt)) is None
 
     @abstractmethod
@@ -100,9 +152,6 @@ class Rewriter(PromptMixin):
 
     def _get_prompts(self) -> PromptDictType:
         return {self.prompt_key: self.prompt}
-
-    def _get_prompt_modules(self) -> PromptMixinType:
-        return {}
 
     def _update_prompts(self, prompts_dict: PromptDictType) -> None:
         if self.prompt_key in prompts_dict:

@@ -38,6 +38,8 @@ _SCALARS = frozenset({str, int, float, bool})
 
 MAX_FILTER_DEPTH = 32
 DOCUMENT_ID_KEYS = ("ref_doc_id", "doc_id", "document_id")
+# A node's own id and its document's, which no metadata can stand in for. Saved filters hold them.
+ID_KEYS = NODE_ID_KEY, SOURCE_ID_KEY = "_hybrid_rerank_node_id", "_hybrid_rerank_ref_doc_id"
 EQUALITIES = frozenset(
     {FilterOperator.EQ, FilterOperator.CONTAINS, FilterOperator.IN, FilterOperator.ANY}
 )
@@ -58,8 +60,11 @@ class NodeFields(NamedTuple):
 
     metadata: Mapping[str, Any]
     ref_doc_id: str | None = None
+    node_id: str | None = None
 
     def get(self, key: str, /) -> Any:
+        if key in ID_KEYS:
+            return self.node_id if key == NODE_ID_KEY else self.ref_doc_id
         if key in self.metadata:
             return _as_stored(self.metadata[key])
         if "." in key:
@@ -71,7 +76,7 @@ class NodeFields(NamedTuple):
 
 def filter_fields(node: BaseNode) -> NodeFields:
     """What filters see of a node: its metadata and, as in vector stores, its document's id."""
-    return NodeFields(node.metadata, node.ref_doc_id)
+    return NodeFields(node.metadata, node.ref_doc_id, node.node_id)
 
 
 def fields_of(metadata: Mapping[str, Any], ref_doc_id: str | None = None) -> dict[str, Any]:
@@ -227,7 +232,8 @@ def _normalize_leaf(leaf: MetadataFilter) -> MetadataFilter:
     if is_list and kind not in LIST_OPERATORS:
         raise FilterError(f"{subject} takes one value; for a list use IN, NIN, ANY or ALL")
     operands = list(field_values(leaf.value)) if is_list else [leaf.value]
-    for operand in operands:
+    are_strings = {str}.issuperset(map(type, operands))  # spares a loop over thousands of ids
+    for operand in () if are_strings else operands:
         if kind in TEXT_OPERATORS and not isinstance(operand, str):
             raise FilterError(f"{subject} needs a string, not {operand!r}")
         if not isinstance(operand, str | int | float) or (

@@ -17,7 +17,7 @@ from llama_index.core.vector_stores.types import (
     MetadataFilters,
 )
 
-from llama_index_hybrid_rerank.filters.meaning import EQUALITIES, field_values
+from llama_index_hybrid_rerank.filters.meaning import EQUALITIES, ID_KEYS, field_values
 
 Condition = TypeVar("Condition")
 Part = MetadataFilter | MetadataFilters
@@ -106,6 +106,8 @@ class _Walk(Generic[Condition]):
             return self.group(MetadataFilters(filters=[*each]), wide=wide)
         if leaf.operator in EQUALITIES and not operands:
             return False
+        if leaf.key in ID_KEYS:  # no field holds it: a store asks `required_ids`
+            return wide
         return _said(self._dialect.leaf(leaf, wide=wide), wide)
 
 
@@ -118,6 +120,7 @@ def _is_equality(part: Part) -> bool:
     return (
         isinstance(part, MetadataFilter)
         and part.operator in EQUALITIES
+        and part.key not in ID_KEYS
         and bool(field_values(part.value))
     )
 

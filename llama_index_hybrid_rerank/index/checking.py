@@ -13,6 +13,7 @@ from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore, TextN
 from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError
+from llama_index_hybrid_rerank.filters.ids import without_ids
 from llama_index_hybrid_rerank.filters.meaning import (
     compile_filters,
     filter_fields,
@@ -23,6 +24,7 @@ from llama_index_hybrid_rerank.filters.refill import refill
 from llama_index_hybrid_rerank.index.backends import own_search_of
 from llama_index_hybrid_rerank.index.backends.base import BROKEN, NOT_OFFERED
 from llama_index_hybrid_rerank.index.mirror import Mirror
+from llama_index_hybrid_rerank.index.scope import Scope
 from llama_index_hybrid_rerank.index.view import StoreView
 from llama_index_hybrid_rerank.stores.base import LexicalStore, Query, same_content
 from llama_index_hybrid_rerank.stores.remote.store import RemoteStore
@@ -65,6 +67,7 @@ class Memo:
     is_behind: bool = False  # the lexical store gave a hit that could not be served
     hits: dict[Hashable, Hits | Exception] = field(default_factory=dict)
     verdicts: dict[int, Verdicts] = field(default_factory=dict)  # by the identity of the filters
+    in_scope: dict[str, bool] = field(default_factory=dict)  # by id
     filters: list[object] = field(default_factory=list)  # kept, so that no identity is reused
     lock: CopyableLock = field(default_factory=CopyableLock)
 
@@ -105,16 +108,20 @@ class Checker:
     """
 
     def __init__(
-        self, view: StoreView, mirror: Mirror, mends: Literal["nothing", "changes", "all"]
+        self,
+        view: StoreView,
+        mirror: Mirror,
+        mends: Literal["nothing", "changes", "all"],
+        scope: Scope | None = None,
     ) -> None:
-        self.view, self._mirror, self._mends = view, mirror, mends
+        self.view, self._mirror, self._mends, self.scope = view, mirror, mends, scope
         self._can_ask, self._could_mend = True, True
 
     def probe(self, *, wrapped: bool, just_filled: bool = False) -> None:
         """Find out now, and say, if the store cannot be asked, or not as dense search asks it."""
         backend = self.view.backend
         name = type(backend.store).__name__
-        if own_search := own_search_of(backend.store):
+        if self.scope is None and (own_search := own_search_of(backend.store)):
             logger.warning(
                 "BM25 does not go through this %s's own %s. If that restricts what may be read, "
                 "pass the restriction as filters= too.",
@@ -157,7 +164,7 @@ class Checker:
                 hits = memo.hits.pop(asked.key, None)
                 if isinstance(hits, Exception):
                     raise hits
-                hits = asked.on(self._mirror.store) if hits is None else hits
+                hits = self._unchecked(asked) if hits is None else hits
                 stale = self._stale([hit.node for hit in hits], search.filters, memo)
                 to_mend = self._to_mend(hits, stale) if mend and stale else {}
                 if not self._mend(to_mend, mended, search.filters):
@@ -170,14 +177,33 @@ class Checker:
                 return None
             return NodeWithScore(node=now.model_copy(deep=True), score=hit.score)
 
-        return refill(checked, lambda hits: (h for h in hits if h is not None), search.top_k)
+        def allowed(found: Sequence[NodeWithScore | None]) -> Hits:
+            hits = [hit for hit in found if hit is not None]
+            if not self.is_trusted_with(search.filters):
+                hits = [hit for hit in hits if passes(filter_fields(hit.node))]
+                held = self.in_scope([hit.node for hit in hits], memo)
+                hits = [hit for hit in hits if hit.node_id in held]
+            return hits
+
+        return refill(checked, allowed, search.top_k)
+
+    def is_trusted_with(self, filters: MetadataFilters | None) -> bool:
+        """Whether the lexical store itself leaves out all that is not allowed."""
+        return self.scope is None and self._understood(filters) is filters
+
+    def in_scope(self, nodes: Sequence[BaseNode], memo: Memo) -> set[str]:
+        """The ids of those that dense search could return too. The others are only hidden."""
+        if self.scope is None:
+            return {node.node_id for node in nodes}
+        memo.in_scope.update(self.scope.holds([n for n in nodes if n.node_id not in memo.in_scope]))
+        return {node.node_id for node in nodes if memo.in_scope[node.node_id]}
 
     def prepare(self, searches: Sequence[Search], memo: Memo) -> None:
         """Make several searches with the same filters, and check all their hits at once."""
         if len(searches) < 2:
             return
         try:
-            found = {search.key: search.on(self._mirror.store) for search in searches}
+            found = {search.key: self._unchecked(search) for search in searches}
             nodes = [hit.node for hit in chain(*found.values())]
             self._stale(nodes, searches[0].filters, memo)
             memo.hits.update(found)
@@ -186,7 +212,9 @@ class Checker:
 
     def current(self, nodes: list[BaseNode]) -> list[BaseNode]:
         stale = self._stale(nodes, None, Memo())
-        return [now for node in nodes if (now := stale.get(node.node_id, node)) is not None]
+        live = [now for node in nodes if (now := stale.get(node.node_id, node)) is not None]
+        held = self.in_scope(live, Memo())
+        return [node for node in live if node.node_id in held]
 
     def ask(self, nodes: Sequence[BaseNode], filters: MetadataFilters | None) -> Verdicts | None:
         """One request. None if the store cannot be asked."""
@@ -200,6 +228,15 @@ class Checker:
                     raise
                 self._give_up()
         return None
+
+    def _unchecked(self, search: Search) -> Hits:
+        return search._replace(filters=self._understood(search.filters)).on(self._mirror.store)
+
+    def _understood(self, filters: MetadataFilters | None) -> MetadataFilters | None:
+        """A user's own lexical store would look for ids in the metadata."""
+        if filters is None or self._mirror.store._filters_by_id:
+            return filters
+        return without_ids(filters)
 
     def _stale(
         self, nodes: list[BaseNode], filters: MetadataFilters | None, memo: Memo

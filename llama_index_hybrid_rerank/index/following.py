@@ -22,6 +22,7 @@ from llama_index_hybrid_rerank.index.late_start import LateStart
 from llama_index_hybrid_rerank.index.local_writes import LocalWrites
 from llama_index_hybrid_rerank.index.mirror import Deletes, Mirror
 from llama_index_hybrid_rerank.index.refresher import Refresher
+from llama_index_hybrid_rerank.index.scope import Scope
 from llama_index_hybrid_rerank.index.view import IndexView
 from llama_index_hybrid_rerank.results import text_of
 from llama_index_hybrid_rerank.stores.base import (
@@ -59,6 +60,7 @@ class FollowingStore(ScoringAttributes, LexicalStore):
         *,
         owned: bool,
         wrapper: HybridVectorStore | None = None,
+        scope: Scope | None = None,
     ) -> None:
         self.view, self.wrapper, self._store, self._owned = view, wrapper, store, owned
         self._mirror = Mirror(store) if wrapper is None else wrapper._mirror
@@ -68,7 +70,7 @@ class FollowingStore(ScoringAttributes, LexicalStore):
         # `LocalWrites` deletes in order. A search could delete a node that has just come back.
         deletes = owned and not is_local
         self._checker = Checker(
-            view, self._mirror, "nothing" if is_ahead else "all" if deletes else "changes"
+            view, self._mirror, "nothing" if is_ahead else "all" if deletes else "changes", scope
         )
         self._local = LocalWrites(view, self._mirror, deletes=owned) if is_local else None
         self._language: str | None = None
@@ -114,6 +116,11 @@ class FollowingStore(ScoringAttributes, LexicalStore):
     def backing(self) -> tuple[object, ...]:
         """What a search waits on: the lexical store, and the one that checks its hits."""
         return self._store, self.view.index.vector_store
+
+    @property
+    def scope(self) -> Scope | None:
+        """What `vector_store_kwargs` allow, if they may restrict."""
+        return self._checker.scope
 
     def node_terms(self, node: BaseNode) -> list[str]:
         return self._store.node_terms(node)
@@ -184,12 +191,14 @@ class FollowingStore(ScoringAttributes, LexicalStore):
     ) -> set[str]:
         """The lexical store's word is taken, unless this request has seen it to be wrong."""
         hits()
-        if memo_of(self).is_behind:
+        if memo_of(self).is_behind or not self._checker.is_trusted_with(filters):
             return super()._lacking(terms, filters, hits)
         return self._store._lacking(terms, filters, hits)
 
     def _holders(self, terms: Collection[str], filters: MetadataFilters | None) -> dict[str, int]:
-        """Not checked: only a hit proves that a term is held."""
+        """Seldom checked: only a hit proves that a term is held."""
+        if not self._checker.is_trusted_with(filters):
+            return super()._holders(terms, filters)
         return self._store._holders(terms, filters)
 
     def some_texts(self) -> list[str]:
@@ -203,6 +212,17 @@ class FollowingStore(ScoringAttributes, LexicalStore):
         self, node_ids: Sequence[str], filters: MetadataFilters | None
     ) -> Verdicts | None:
         """These nodes as the index has them, whether or not BM25 does. None if it cannot say."""
+        live = self._live_nodes(node_ids, filters)
+        if self.scope is None:
+            return live
+        if live is None:
+            live = {node.node_id: node for node in self._store.get_nodes(node_ids)}
+        held = self._checker.in_scope([node for node in live.values() if node], Memo())
+        return {key: live[key] if key in held else None for key in node_ids}
+
+    def _live_nodes(
+        self, node_ids: Sequence[str], filters: MetadataFilters | None
+    ) -> Verdicts | None:
         if self.view.backend.store.stores_text:
             return self._checker.ask([TextNode(id_=key) for key in node_ids], filters)
         found = self.view.fetch(node_ids)

@@ -13,6 +13,7 @@ from llama_index_hybrid_rerank.analysis.languages import AUTO, check_same_langua
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.index.following import FollowingStore
 from llama_index_hybrid_rerank.index.hybrid_store import HybridVectorStore
+from llama_index_hybrid_rerank.index.scope import Scope
 from llama_index_hybrid_rerank.index.view import IndexView
 from llama_index_hybrid_rerank.results import text_of
 from llama_index_hybrid_rerank.stores.base import LexicalStore
@@ -29,6 +30,7 @@ def lexical_store_for(
     metadata_weights: Mapping[str, float] | None = None,
     refresh_interval: float | None = None,
     degrade: bool = False,
+    scope: Scope | None = None,
 ) -> FollowingStore:
     """The store of the index's wrapper, or `store`, or a new one, made to follow the index."""
     interval = checked_timeout("refresh_interval", refresh_interval)
@@ -45,6 +47,11 @@ def lexical_store_for(
     if held is not None and metadata_weights is not None:
         check_same_weights(metadata_weights, held._known_settings)
     if isinstance(store, FollowingStore):
+        if scope is not None and (store.scope is None or store.scope.kwargs != scope.kwargs):
+            raise ConfigurationError(
+                "store= is that of a retriever with other vector_store_kwargs, so these would not "
+                "hold for BM25. Pass a BM25Store, or leave store= out."
+            )
         if language is not None:
             check_same_language(language, store.language, "the lexical store")
         if interval is not None:
@@ -53,13 +60,15 @@ def lexical_store_for(
     if wrapper is not None:
         view.takes_in_unlisted = not _serves_other_indexes(view)
         view.last_wrote_through = wrapper._held.wrote_last
-        following = FollowingStore(view, wrapper.lexical_store, owned=False, wrapper=wrapper)
+        following = FollowingStore(
+            view, wrapper.lexical_store, owned=False, wrapper=wrapper, scope=scope
+        )
     else:
         if store is None:
             if language == AUTO:
                 language = main_language(map(text_of, view.iter_nodes()))
             store = BM25Store(language=language, metadata_weights=metadata_weights)
-        following = FollowingStore(view, store, owned=held is None)
+        following = FollowingStore(view, store, owned=held is None, scope=scope)
     following.start(language, interval, degrade=degrade)
     if language in (None, AUTO) and following.language == "en":
         warn_unless_english(

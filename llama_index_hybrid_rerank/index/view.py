@@ -2,15 +2,17 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
 from llama_index.core import VectorStoreIndex
-from llama_index.core.schema import BaseNode, NodeWithScore, TextNode
+from llama_index.core.schema import BaseNode, NodeRelationship, NodeWithScore, TextNode
 from llama_index.core.vector_stores.types import MetadataFilters, VectorStoreQuery
 
 from llama_index_hybrid_rerank.compat.indexes import always_fills_docstore, stored_record
 from llama_index_hybrid_rerank.errors import ConfigurationError
+from llama_index_hybrid_rerank.filters.ids import required_ids
 from llama_index_hybrid_rerank.index.backends import backend_for
 from llama_index_hybrid_rerank.index.backends.base import (
     Listed,
@@ -87,6 +89,10 @@ class IndexView(StoreView):
         return super().name if self.backend.store.stores_text else f"index {self.index.index_id}"
 
     def search(self, query: VectorStoreQuery, **kwargs: Any) -> list[NodeWithScore]:
+        ids = required_ids(query.filters)
+        if ids.restricts and not self.backend.runs_any_filter:
+            documents, node_ids = (None if one is None else set(one) for one in ids)
+            return self.backend.search(query, partial(self._among, documents, node_ids), **kwargs)
         return self.backend.search(query, self._from_docstore, **kwargs)
 
     def fetch(self, node_ids: Sequence[str]) -> dict[str, BaseNode]:
@@ -159,6 +165,24 @@ class IndexView(StoreView):
             self._vector_id_of = {node_id: key for key, node_id in list(node_id_of.items())}
             return known()
         return found
+
+    def _among(
+        self, documents: set[str] | None, node_ids: set[str] | None, vector_ids: Sequence[str]
+    ) -> dict[str, BaseNode]:
+        """`_from_docstore`, without parsing the many nodes that the lists rule out."""
+        node_id_of, docstore = self.index.index_struct.nodes_dict, self.index.docstore
+
+        def may_pass(vector_id: str) -> bool:
+            node_id = node_id_of.get(vector_id)
+            if node_id is None or (node_ids is not None and node_id not in node_ids):
+                return False
+            if documents is None:
+                return True
+            links = (stored_record(docstore, node_id) or {}).get("relationships", {})
+            source = links.get(NodeRelationship.SOURCE.value)
+            return not isinstance(source, dict) or source.get("node_id") in documents
+
+        return self._from_docstore(list(filter(may_pass, vector_ids)))
 
     def _from_docstore(self, vector_ids: Sequence[str]) -> dict[str, BaseNode]:
         node_id_of, docstore = self.index.index_struct.nodes_dict, self.index.docstore

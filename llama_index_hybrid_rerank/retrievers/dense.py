@@ -1,8 +1,9 @@
 """Vector search over a live index, with filters that hold on any store."""
 
 import copy
+from collections.abc import Mapping
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 from llama_index.core import VectorStoreIndex
 from llama_index.core.embeddings import BaseEmbedding
@@ -15,7 +16,9 @@ from llama_index_hybrid_rerank.compat.indexes import (
     embed_model_of,
     object_map_of,
 )
+from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.filters.meaning import combine_filters, normalize_filters
+from llama_index_hybrid_rerank.index.scope import Scope, checked_store_kwargs, may_restrict
 from llama_index_hybrid_rerank.index.view import IndexView
 from llama_index_hybrid_rerank.stores.text import check_query
 from llama_index_hybrid_rerank.support.calls import Dependency, call, in_thread
@@ -31,8 +34,16 @@ class DenseRetriever(BaseRetriever):
         *,
         similarity_top_k: int = 100,
         filters: MetadataFilters | None = None,
+        embed_model: BaseEmbedding | None = None,
+        vector_store_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
-        self._view = IndexView(index)
+        if embed_model is not None and not isinstance(embed_model, BaseEmbedding):
+            raise ConfigurationError(
+                "embed_model= takes an embedding model, such as HuggingFaceEmbedding(...), not "
+                + type(embed_model).__name__
+            )
+        self._view, self._embed_model = IndexView(index), embed_model
+        self.vector_store_kwargs = checked_store_kwargs(vector_store_kwargs)
         self.similarity_top_k = similarity_top_k
         self.filters = normalize_filters(filters)
         super().__init__(callback_manager_of(index), object_map_of(index))
@@ -40,7 +51,18 @@ class DenseRetriever(BaseRetriever):
     @property
     def backing(self) -> tuple[object, ...]:
         """What a search waits on."""
-        return self._view.index.vector_store, embed_model_of(self._view.index)
+        return self._view.index.vector_store, self.embed_model
+
+    @property
+    def embed_model(self) -> BaseEmbedding:
+        """What embeds the questions."""
+        return self._embed_model or embed_model_of(self._view.index)
+
+    def scope(self) -> Scope | None:
+        """What BM25 must keep to, if `vector_store_kwargs` may restrict this search."""
+        if not may_restrict(self._view, self.vector_store_kwargs):
+            return None
+        return Scope(self._view, self.vector_store_kwargs, partial(embedded, self.embed_model))
 
     def with_filters(self, filters: MetadataFilters | None) -> Self:
         """A view that also applies `filters`."""
@@ -63,14 +85,15 @@ class DenseRetriever(BaseRetriever):
             texts = [text for text in query_bundle.embedding_strs if text.strip()]
             if not texts:
                 return []
-            embedding = embedded(embed_model_of(self._view.index), texts)
+            embedding = embedded(self.embed_model, texts)
         hits = self._view.search(
             VectorStoreQuery(
                 query_embedding=embedding,
                 query_str=query_bundle.query_str,
                 similarity_top_k=self.similarity_top_k,
                 filters=self.filters,
-            )
+            ),
+            **self.vector_store_kwargs,
         )
         return self._view.backend.best_highest(hits)
 

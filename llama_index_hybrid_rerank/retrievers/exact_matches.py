@@ -14,6 +14,7 @@ from llama_index_hybrid_rerank.analysis.ngrams import UNSPACED
 from llama_index_hybrid_rerank.compat.blocking import overrides
 from llama_index_hybrid_rerank.filters.refill import deepening
 from llama_index_hybrid_rerank.index.checking import Search
+from llama_index_hybrid_rerank.index.scope import asking
 from llama_index_hybrid_rerank.results import PinnedNode
 from llama_index_hybrid_rerank.retrievers.bm25 import BM25Retriever
 from llama_index_hybrid_rerank.stores.base import LexicalStore
@@ -66,8 +67,10 @@ def exact_matches(retrievers: Sequence[BM25Retriever], question: str) -> list[No
     nodes: dict[str, BaseNode] = {}
     held: dict[str, set[str]] = {}
     for retriever in retrievers:
-        for code, search in _lookups(retriever, question).items():
-            hits = _holders(code, search, retriever._store)
+        with asking(question):
+            searches = _lookups(retriever, question).items()
+            found = {code: _holders(code, search, retriever._store) for code, search in searches}
+        for code, hits in found.items():
             if len(hits) <= MAX_DOCUMENT_FREQUENCY:
                 for hit in hits:
                     if _leads_elsewhere(hit.node, retriever):

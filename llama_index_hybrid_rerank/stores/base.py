@@ -182,6 +182,11 @@ class LexicalStore(ABC):
         """Whether `search_terms` may stand in for `search`, and takes a factor for each term."""
         return False
 
+    @property
+    def _filters_by_id(self) -> bool:
+        """Whether its filters know the keys of `filters/ids.py`."""
+        return False
+
     def _run(
         self, query: Query, top_k: int, filters: MetadataFilters | None
     ) -> list[NodeWithScore]:

@@ -21,6 +21,7 @@ from pydantic_core import to_json
 
 from llama_index_hybrid_rerank.compat.indexes import pickle_would_drop_a_part
 from llama_index_hybrid_rerank.errors import ConfigurationError, NotCopyableError, StoreError
+from llama_index_hybrid_rerank.filters.ids import Ids, required_ids
 from llama_index_hybrid_rerank.filters.meaning import (
     compile_filters,
     field_values,
@@ -87,6 +88,7 @@ class VectorBackend:
     survives_a_fork = False  # whether a forked child may use it without being asked to
     has_own_ids = True  # whether a store without text may call a node by another id, as Faiss does
     knows_documents = True  # whether `delete` finds the nodes of a document
+    max_depth_for_ids: int | None = MAX_OVERFETCH  # how deep it is searched for listed nodes
 
     def __init__(self, store: BasePydanticVectorStore) -> None:
         self.store = store
@@ -122,7 +124,9 @@ class VectorBackend:
     def search(self, query: VectorStoreQuery, lookup: Lookup, **kwargs: Any) -> list[NodeWithScore]:
         """The best hits that really pass `query.filters`. Asks for more until it has enough."""
         filters = normalize_filters(query.filters)
-        passes = compile_filters(filters)
+        passes, ids = compile_filters(filters), required_ids(filters)
+        if ids.allows_nothing:
+            return []
         self.recover_fields(filters, lookup)
 
         def nearest(depth: int) -> list[NodeWithScore | None]:
@@ -136,16 +140,22 @@ class VectorBackend:
                     found.setdefault(hit.node_id, hit)
             return found.values()
 
-        return refill(nearest, passing, query.similarity_top_k, max_depth=MAX_OVERFETCH)
+        count = min(query.similarity_top_k, len(ids.nodes)) if ids.nodes else query.similarity_top_k
+        limit = self.max_depth_for_ids if ids.restricts else MAX_OVERFETCH
+        return refill(nearest, passing, count, max_depth=limit)
 
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
         """One query, with as much of its normalised filter as the store can run."""
-        pushed = self._pushed_down(query.filters)
+        pushed, ids = self._pushed_down(query.filters), required_ids(query.filters)
         if pushed is False:
             return VectorStoreQueryResult(nodes=[], ids=[], similarities=[])
         with self.lock:
+            # That is how stores refuse an operator, or ids. Any other cause is raised again below.
+            if ids.restricts:
+                with suppress(NotImplementedError, ValueError):
+                    narrowed = replace(query, filters=None if pushed is True else pushed)
+                    return self.store.query(with_ids(narrowed, ids), **kwargs)
             if pushed is not True:
-                # That is how stores refuse an operator. Any other cause is raised again below.
                 with suppress(NotImplementedError, ValueError):
                     return self.store.query(replace(query, filters=pushed), **kwargs)
             return self.store.query(replace(query, filters=None), **kwargs)
@@ -260,6 +270,13 @@ class VectorBackend:
             if node is not None
         ]
         return hits + [None] * (len(result.ids or nodes) - len(hits))
+
+
+def with_ids(query: VectorStoreQuery, ids: Ids) -> VectorStoreQuery:
+    """In the query's own fields, unless its sender has filled those."""
+    return replace(
+        query, doc_ids=query.doc_ids or ids.documents, node_ids=query.node_ids or ids.nodes
+    )
 
 
 def listed(nodes: Iterable[BaseNode]) -> Iterator[Listed]:

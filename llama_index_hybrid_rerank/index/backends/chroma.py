@@ -1,5 +1,6 @@
 """`ChromaVectorStore`, which ignores a second `add` of an id and refuses most operators."""
 
+import inspect
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -17,6 +18,7 @@ from llama_index.core.vector_stores.types import (
 )
 from llama_index.core.vector_stores.utils import node_to_metadata_dict
 
+from llama_index_hybrid_rerank.filters.ids import required_ids
 from llama_index_hybrid_rerank.filters.meaning import COMPARISONS, EQUALITIES, compile_leaf
 from llama_index_hybrid_rerank.filters.pushdown import Dialect, push_down
 from llama_index_hybrid_rerank.index.backends import fields
@@ -134,9 +136,8 @@ class ChromaBackend(RowBackend):
         if query.mode == VectorStoreQueryMode.MMR or query.query_embedding is None:
             return fields.read_again(self, self.store.query(replace(query, filters=None), **kwargs))
         kwargs["where"] = kwargs.get("where") or None
-        found = self.store.client.query(
-            query_embeddings=query.query_embedding, n_results=query.similarity_top_k, **kwargs
-        )
+        if (found := self._nearest(query, kwargs)) is None:
+            return fields.result_of([], [])
         rows = _rows(*(found[part][0] for part in ("ids", "metadatas", "documents")))
         # A record that is deleted during the search comes back with nothing but its id.
         hits = [
@@ -172,6 +173,35 @@ class ChromaBackend(RowBackend):
 
     def _where(self, filters: MetadataFilters | None) -> Where | bool:
         return filters is None or push_down(filters, _ChromaDialect(flat=self.store.flat_metadata))
+
+    def _nearest(self, query: VectorStoreQuery, kwargs: dict[str, Any]) -> Any:
+        """None if the collection has no node that the filters list."""
+        node_ids = None if "ids" in kwargs else self._held_ids(query.filters)
+        while node_ids != []:
+            try:
+                return self.store.client.query(
+                    query_embeddings=query.query_embedding,
+                    n_results=query.similarity_top_k,
+                    **(kwargs if node_ids is None else {**kwargs, "ids": node_ids}),
+                )
+            except Exception:  # it fails on an id that has just been deleted
+                asked, node_ids = node_ids, node_ids and self._held_ids(query.filters)
+                if set(asked or ()).issubset(node_ids or ()):
+                    raise
+        return None
+
+    def _held_ids(self, filters: MetadataFilters | None) -> list[str] | None:
+        """The stored nodes that the filters list, or None for any."""
+        client, (documents, node_ids) = self.store.client, required_ids(filters)
+        if node_ids is not None:
+            requests: list[Where] = [{"ids": batch} for batch in _id_batches(node_ids)]
+        elif documents is not None:
+            requests = [{"where": {"document_id": {"$in": ids}}} for ids in _id_batches(documents)]
+        else:
+            return None
+        if "ids" not in inspect.signature(client.query).parameters:  # an older Chroma
+            return None
+        return [key for request in requests for key in client.get(**request, include=[])["ids"]]
 
     def _payload(self, node: BaseNode) -> dict[str, Any]:
         flat = node_to_metadata_dict(node, remove_text=True, flat_metadata=self.store.flat_metadata)

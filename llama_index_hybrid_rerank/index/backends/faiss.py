@@ -26,6 +26,7 @@ class FaissBackend(VectorBackend):
 
     store: Any
     is_known = True
+    max_depth_for_ids = None
 
     @property
     def lock(self) -> CopyableLock:

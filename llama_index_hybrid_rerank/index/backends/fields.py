@@ -42,6 +42,10 @@ def is_sendable(text: str) -> bool:
     return text.isascii() or not any("\ud800" <= character <= "\udfff" for character in text)
 
 
+def sendable(texts: Iterable[str]) -> list[str]:
+    return list(filter(is_sendable, texts))
+
+
 def strings(leaf: MetadataFilter) -> list[str]:
     return [operand for operand in field_values(leaf.value) if isinstance(operand, str)]
 

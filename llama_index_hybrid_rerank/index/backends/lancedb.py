@@ -20,6 +20,7 @@ from llama_index.core.vector_stores.utils import node_to_metadata_dict
 
 from llama_index_hybrid_rerank.compat.indexes import is_named
 from llama_index_hybrid_rerank.compat.lancedb import is_pinned, opened_table, table_name
+from llama_index_hybrid_rerank.filters.ids import required_ids
 from llama_index_hybrid_rerank.filters.pushdown import push_down
 from llama_index_hybrid_rerank.index.backends import fields
 from llama_index_hybrid_rerank.index.backends.base import Listed, lives_on_a_server, stamp_of
@@ -53,10 +54,8 @@ class LanceDBBackend(RowBackend):
         return [node.node_id for node in nodes]
 
     def delete(self, ref_doc_id: str, **kwargs: Any) -> None:
-        key = self.store.doc_id_key
-        # The column has no type if the first nodes had no document.
-        if (table := self._table()) is not None and str(table.schema.field(key).type) != "null":
-            table.delete(among(f"`{key}`", [ref_doc_id]))
+        if (table := self._table()) is not None:
+            table.delete(self._of_documents(table, [ref_doc_id]))
 
     def delete_nodes(self, node_ids: list[str], **kwargs: Any) -> None:
         if (table := self._table()) is not None:
@@ -73,6 +72,11 @@ class LanceDBBackend(RowBackend):
         columns = self._columns(table)
         given = kwargs.pop("where", None)
         where = _where(query.filters, columns) + (f" AND ({given})" if given else "")
+        documents, node_ids = required_ids(query.filters)
+        if documents is not None:
+            where += f" AND {self._of_documents(table, documents)}"
+        if node_ids is not None:
+            where += f" AND {_has_id(node_ids)}"
         if kwargs.get("query_type", store.query_type) != "vector":
             try:
                 result = store.query(replace(query, filters=None), where=where, **kwargs)
@@ -146,6 +150,12 @@ class LanceDBBackend(RowBackend):
             table.checkout_latest()
         return table
 
+    def _of_documents(self, table: Any, doc_ids: Sequence[str]) -> str:
+        key = self.store.doc_id_key
+        # The column has no type if the first nodes had no document.
+        is_typed = str(table.schema.field(key).type) != "null"
+        return among(f"`{key}`", fields.sendable(doc_ids) if is_typed else [])
+
     def _columns(self, table: Any) -> dict[str, Column]:
         store, columns, inner = self.store, {}, {}
         reserved = ("id", store.text_key, store.doc_id_key, store.vector_column_name)
@@ -183,7 +193,7 @@ class LanceDBBackend(RowBackend):
 
 
 def _has_id(node_ids: Sequence[str]) -> str:
-    return among("id", list(filter(fields.is_sendable, node_ids)))
+    return among("id", fields.sendable(node_ids))
 
 
 def _where(filters: MetadataFilters | None, columns: dict[str, Column]) -> str:

@@ -20,6 +20,7 @@ from llama_index.core.vector_stores.types import (
 )
 
 from llama_index_hybrid_rerank.compat.node_layout import CONTENT_KEY, TYPE_KEY
+from llama_index_hybrid_rerank.filters.ids import required_ids
 from llama_index_hybrid_rerank.filters.meaning import DOCUMENT_ID_KEYS
 from llama_index_hybrid_rerank.filters.pushdown import push_down
 from llama_index_hybrid_rerank.index.backends import fields
@@ -49,6 +50,12 @@ class _Layout:
     @property
     def output(self) -> list[str]:
         return [*self.scalars, DYNAMIC] if self.is_dynamic else list(self.scalars)
+
+    @property
+    def document_field(self) -> str | None:
+        """One that the store fills, which it does not do for a `doc_id_field` of another name."""
+        typed = (key for key in DOCUMENT_ID_KEYS if key in self.scalars)
+        return next(typed, "ref_doc_id" if self.is_dynamic else None)
 
     def has_id(self, node_ids: Sequence[str]) -> str:
         if self.scalars[self.key]["type"].name == "VARCHAR":
@@ -97,6 +104,11 @@ class MilvusBackend(RowBackend):
         if (pushed := self._expression(query.filters)) is None:
             return fields.result_of([], [])
         tests = [pushed, kwargs.pop("string_expr", "")]
+        documents, node_ids = required_ids(query.filters)
+        if documents is not None and (name := self._layout.document_field):
+            tests.append(among(name, fields.sendable(documents)))
+        if node_ids is not None:
+            tests.append(self._layout.has_id(node_ids))
         if query.mode != VectorStoreQueryMode.DEFAULT or "milvus_scalar_filters" in kwargs:
             result = store.query(replace(query, filters=None), string_expr=_all(tests), **kwargs)
             return fields.read_again(self, result)

@@ -21,6 +21,7 @@ from llama_index_hybrid_rerank.compat.postgres import (
     table_of,
     with_query_hook,
 )
+from llama_index_hybrid_rerank.filters.ids import required_ids
 from llama_index_hybrid_rerank.index.backends.base import PAGE_SIZE, Listed, lives_on_a_server
 from llama_index_hybrid_rerank.index.backends.rows import Row, RowBackend
 from llama_index_hybrid_rerank.support.forks import in_each_child
@@ -138,12 +139,19 @@ class PostgresBackend(RowBackend):
         return select(table.id, table.node_id, table.text, table.metadata_)
 
     def _conditions(self, filters: MetadataFilters | None) -> list[Any]:
-        from llama_index_hybrid_rerank.index.backends.postgres_filters import sql_condition
+        from llama_index_hybrid_rerank.index.backends.postgres_filters import (
+            id_conditions,
+            sql_condition,
+        )
 
         if filters is None:
             return []
         indexed = dict(sorted(self.store.indexed_metadata_keys or ()))
-        return [sql_condition(filters, self._table.metadata_, indexed, self._any_row)]
+        table = self._table
+        return [
+            *id_conditions(required_ids(filters), table),
+            sql_condition(filters, table.metadata_, indexed, self._any_row),
+        ]
 
     def _any_row(self, condition: Any, order: Any) -> bool:
         from sqlalchemy import select

@@ -33,6 +33,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY, JSON, JSONB
 
 from llama_index_hybrid_rerank.compat.node_layout import CONTENT_KEY, TYPE_KEY
+from llama_index_hybrid_rerank.filters.ids import Ids
 from llama_index_hybrid_rerank.filters.meaning import (
     COMPARISONS,
     DOCUMENT_ID_KEYS,
@@ -64,6 +65,16 @@ def sql_condition(
     if isinstance(condition, bool):
         return true() if condition else false()
     return condition
+
+
+def id_conditions(ids: Ids, table: Any) -> list[Any]:
+    """The store writes a node's document over any metadata called `ref_doc_id`, and indexes it."""
+    document = table.metadata_.op("->>", return_type=Text)(literal("ref_doc_id", Text))
+    return [
+        column == any_(cast(list(filter(_is_storable, wanted)), ARRAY(Text)))
+        for column, wanted in ((document, ids.documents), (table.node_id, ids.nodes))
+        if wanted is not None
+    ]
 
 
 class _SqlDialect(Dialect[Any]):
@@ -147,10 +158,12 @@ def _is_expressible(leaf: MetadataFilter) -> bool:
     return (
         leaf.operator is not FilterOperator.TEXT_MATCH_INSENSITIVE  # `lower` depends on the locale
         and leaf.key.count(".") <= 1  # more dots have several readings
-        and all(
-            "\0" not in text and text == text.encode(errors="ignore").decode() for text in texts
-        )
+        and all(map(_is_storable, texts))
     )
+
+
+def _is_storable(text: str) -> bool:
+    return "\0" not in text and text == text.encode(errors="ignore").decode()
 
 
 def _field(key: str, column: Any) -> Any:

@@ -31,9 +31,11 @@ from llama_index_hybrid_rerank.compat.qdrant import (
     working_copy,
 )
 from llama_index_hybrid_rerank.errors import FilterError
+from llama_index_hybrid_rerank.filters.ids import Ids, required_ids
 from llama_index_hybrid_rerank.filters.meaning import COMPARISONS, EQUALITIES, field_values
 from llama_index_hybrid_rerank.filters.own_fields import with_own_fields
 from llama_index_hybrid_rerank.filters.pushdown import Dialect, Part, new_leaf, push_down
+from llama_index_hybrid_rerank.index.backends import fields
 from llama_index_hybrid_rerank.index.backends.base import (
     PAGE_SIZE,
     Listed,
@@ -41,6 +43,7 @@ from llama_index_hybrid_rerank.index.backends.base import (
     has_plain_key,
     lives_on_a_server,
     stamp_of,
+    with_ids,
 )
 
 T = TypeVar("T")
@@ -130,6 +133,12 @@ class QdrantBackend(VectorBackend):
             store.clear()
 
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
+        documents, nodes = required_ids(query.filters)
+        ids = Ids(documents and fields.sendable(documents), nodes and _point_ids(nodes))
+        if ids.allows_nothing:
+            return fields.result_of([], [])
+        query = with_ids(query, ids)
+
         def ask(filters: MetadataFilters | None) -> VectorStoreQueryResult:
             with self._working() as store:
                 return cast(
@@ -306,6 +315,12 @@ def _indexes_for(part: MetadataFilter) -> tuple[str, ...]:
 
 def _equals(key: str, value: Any) -> MetadataFilter:
     return new_leaf(key, FilterOperator.EQ, value)
+
+
+def _point_ids(node_ids: Sequence[str]) -> list[Any]:
+    """Local mode compares a UUID as text, so it also comes as Qdrant spells it."""
+    given = [point_id for point_id in map(_point_id, node_ids) if point_id is not None]
+    return list({*given, *(str(UUID(each)) for each in given if isinstance(each, str))})
 
 
 def _point_id(node_id: str) -> str | int | None:

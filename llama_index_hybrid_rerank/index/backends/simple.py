@@ -25,6 +25,9 @@ from llama_index_hybrid_rerank.compat.indexes import has_stock_query
 from llama_index_hybrid_rerank.errors import FilterError, StoreError
 from llama_index_hybrid_rerank.filters.meaning import (
     DOCUMENT_ID_KEYS,
+    ID_KEYS,
+    NODE_ID_KEY,
+    SOURCE_ID_KEY,
     NodeFields,
     compile_filters,
     compile_leaf,
@@ -62,6 +65,7 @@ class SimpleBackend(VectorBackend):
     store: SimpleVectorStore
     runs_any_filter = is_known = survives_a_fork = True
     has_own_ids = False
+    max_depth_for_ids = None
 
     def __init__(self, store: SimpleVectorStore) -> None:
         super().__init__(store)
@@ -179,6 +183,10 @@ class SimpleBackend(VectorBackend):
         )
 
     def _field(self, node_id: str, stored: dict[str, Any] | None, key: str) -> Any:
+        if key == NODE_ID_KEY:
+            return node_id
+        if key == SOURCE_ID_KEY:
+            return self.store.data.text_id_to_ref_doc_id.get(node_id)
         if stored is not None and key in DOCUMENT_ID_KEYS:
             entry = self._shared.overwritten.get(node_id)
             if entry and entry[0] is stored and key in entry[1]:
@@ -218,7 +226,7 @@ class SimpleBackend(VectorBackend):
         return ~either if part.condition is FilterCondition.NOT else either
 
     def _column(self, key: str, contents: Contents) -> list[Any]:
-        if key not in DOCUMENT_ID_KEYS and "." not in key:
+        if key not in (*DOCUMENT_ID_KEYS, *ID_KEYS) and "." not in key:
             with suppress(TypeError):  # a node that is half written has no metadata yet
                 return list(map(dict.get, contents.metadata, repeat(key)))  # type: ignore[arg-type]
         return list(map(self._field, contents.ids, contents.metadata, repeat(key)))

@@ -121,7 +121,8 @@ def decode_filter_fields(records: Sequence[bytes]) -> Iterator[NodeFields]:
     """Each node's `filter_fields`, without the cost of building the node."""
     for fields in _parse(records):
         source = fields.get("relationships", {}).get(NodeRelationship.SOURCE.value)
-        yield NodeFields(unpack_metadata(fields.get("metadata", {})), source and source["node_id"])
+        metadata = unpack_metadata(fields.get("metadata", {}))
+        yield NodeFields(metadata, source and source["node_id"], fields["id_"])
 
 
 def live_pages(part: LiveSegment, fetch: Fetch) -> Iterator[tuple[list[int], list[bytes]]]:

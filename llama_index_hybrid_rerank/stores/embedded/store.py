@@ -219,6 +219,10 @@ class BM25Store(ScoringAttributes, LexicalStore):
     def _takes_factors(self) -> bool:
         return searches_as(self, BM25Store)
 
+    @property
+    def _filters_by_id(self) -> bool:
+        return self._takes_factors
+
     def _search_all(
         self, words: str, top_k: int, filters: MetadataFilters | None
     ) -> list[NodeWithScore]:

@@ -9,10 +9,12 @@ from llama_index.core.vector_stores.types import (
     MetadataFilters,
 )
 
+from llama_index_hybrid_rerank.filters.ids import required_ids
 from llama_index_hybrid_rerank.filters.meaning import COMPARISONS, EQUALITIES, field_values
 from llama_index_hybrid_rerank.filters.pushdown import Dialect, push_down
 from llama_index_hybrid_rerank.stores.remote.facets import (
     Mark,
+    document_token,
     is_orderable,
     mark_token,
     orderable,
@@ -41,6 +43,8 @@ class FacetSyntax(Protocol[Condition]):
 
     def any_token(self, tokens: Sequence[str]) -> Condition: ...
 
+    def any_node(self, node_ids: Sequence[str]) -> Condition: ...
+
     def compare(self, slot: str, kind: str, operand: str | float, *, wide: bool) -> Condition:
         """Some value in the slot is `kind` ("gt", "gte", "lt" or "lte") the operand."""
 
@@ -51,8 +55,13 @@ class FacetSyntax(Protocol[Condition]):
 def facet_condition(filters: MetadataFilters, syntax: FacetSyntax[Condition]) -> Condition:
     """The condition for normalised filters."""
     condition = push_down(filters, _FacetDialect(syntax))
-    if not isinstance(condition, bool):
-        return condition
+    parts = [] if isinstance(condition, bool) else [condition]
+    if condition is not False:
+        documents, nodes = required_ids(filters)
+        parts += [syntax.any_token(list(map(document_token, documents)))] if documents else []
+        parts += [syntax.any_node(nodes)] if nodes else []
+    if parts:
+        return parts[0] if len(parts) == 1 else syntax.all_of(parts)
     # Servers disagree on whether an empty condition passes everything or nothing.
     nothing = syntax.any_token([_NO_NODE_HAS])
     return syntax.none_of([nothing]) if condition else nothing

@@ -179,6 +179,10 @@ class RemoteStore(ScoringAttributes, LexicalStore):
     def _takes_factors(self) -> bool:
         return searches_as(self, RemoteStore)
 
+    @property
+    def _filters_by_id(self) -> bool:
+        return self._takes_factors
+
     def _mean_length(self) -> float:
         if self._is_there():
             with suppress(StoreClearedError):

@@ -17,11 +17,14 @@ from llama_index_hybrid_rerank.stores.remote.opensearch.layout import (
     RECORD_FIELD,
     TERMS_FIELD,
     document,
-    document_key,
     index_definition,
     indexed_term,
 )
-from llama_index_hybrid_rerank.stores.remote.opensearch.syntax import OpenSearchSyntax, Query
+from llama_index_hybrid_rerank.stores.remote.opensearch.syntax import (
+    OpenSearchSyntax,
+    Query,
+    document_key,
+)
 from llama_index_hybrid_rerank.stores.remote.server import (
     PAGE_NODES,
     SETTINGS_KEY,

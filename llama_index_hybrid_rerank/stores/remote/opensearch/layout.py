@@ -7,6 +7,7 @@ from llama_index_hybrid_rerank.stores.remote.facets import digest
 from llama_index_hybrid_rerank.stores.remote.opensearch.syntax import (
     ORDERED_FIELD,
     TOKENS_FIELD,
+    document_key,
     ordered_keywords,
 )
 from llama_index_hybrid_rerank.stores.remote.server import SETTINGS_KEY, ServerEntry, StoredSettings
@@ -46,11 +47,6 @@ def index_definition(settings: StoredSettings, index_settings: Mapping[str, Any]
             },
         },
     }
-
-
-def document_key(node_id: str) -> str:
-    """OpenSearch's own ids cannot be empty or longer than 512 bytes."""
-    return digest("node", node_id, size=16)
 
 
 def indexed_term(term: str) -> str:

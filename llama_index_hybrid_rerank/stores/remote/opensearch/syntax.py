@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from llama_index_hybrid_rerank.stores.remote.facets import Facets
+from llama_index_hybrid_rerank.stores.remote.facets import Facets, digest
 
 Query = dict[str, Any]
 
@@ -14,6 +14,11 @@ ORDERED_FIELD = "ordered"
 
 # After its slot, each keyword in the ordered field says whether it was lowered.
 _AS_WRITTEN, _AFTER_AS_WRITTEN, _LOWERED = "a", "b", "l"
+
+
+def document_key(node_id: str) -> str:
+    """OpenSearch's own ids cannot be empty or longer than 512 bytes."""
+    return digest("node", node_id, size=16)
 
 
 def ordered_keywords(facets: Facets) -> Iterator[str]:
@@ -45,6 +50,9 @@ class OpenSearchSyntax:
 
     def any_token(self, tokens: Sequence[str]) -> Query:
         return {"terms": {TOKENS_FIELD: list(tokens)}}
+
+    def any_node(self, node_ids: Sequence[str]) -> Query:
+        return {"ids": {"values": list(map(document_key, node_ids))}}
 
     def compare(self, slot: str, kind: str, operand: str | float, *, wide: bool) -> Query:
         start = slot + _AS_WRITTEN

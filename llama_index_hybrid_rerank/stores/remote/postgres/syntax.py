@@ -7,8 +7,10 @@ from typing import Any
 
 from llama_index_hybrid_rerank.stores.remote.postgres.layout import (
     LOWERED,
+    Tables,
     array,
     as_bytes,
+    id_digest,
     token_id,
 )
 
@@ -33,6 +35,9 @@ class Where:
 class PostgresSyntax:
     """Every operator is exact. Strings are compared as UTF-8 bytes, under no collation."""
 
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+
     def all_of(self, parts: Sequence[Where]) -> Where:
         return _joined("({})", " AND ", parts, tuple(chain(*(part.covers for part in parts))))
 
@@ -51,6 +56,10 @@ class PostgresSyntax:
             sql = "EXISTS (SELECT FROM unnest(node.tokens) AS t WHERE t = ANY({}::bigint[]))"
         return Where(sql, (array(cover),), (cover,))
 
+    def any_node(self, node_ids: Sequence[str]) -> Where:
+        keys = f"SELECT key FROM {self._tables.nodes} WHERE id_digest = ANY({{}}::uuid[])"
+        return Where(f"(node.key IN ({keys})) IS TRUE", (array(map(id_digest, node_ids)),))
+
     def compare(self, slot: str, kind: str, operand: str | float, *, wide: bool) -> Where:
         if isinstance(operand, str):
             test = f"decode(value, 'base64') {_OPERATORS[kind]} {{}}"
@@ -63,9 +72,6 @@ class PostgresSyntax:
 
     def none_with_key(self, keys: Sequence[int | str]) -> Where:
         return Where("node.key <> ALL({}::bigint[])", (array(keys),))
-
-
-SYNTAX = PostgresSyntax()
 
 
 def _joined(around: str, word: str, parts: Sequence[Where], covers: Sequence[Cover] = ()) -> Where:

@@ -22,7 +22,7 @@ from llama_index_hybrid_rerank.stores.remote.postgres.layout import (
     row_of,
 )
 from llama_index_hybrid_rerank.stores.remote.postgres.search import Search, members
-from llama_index_hybrid_rerank.stores.remote.postgres.syntax import SYNTAX, Where
+from llama_index_hybrid_rerank.stores.remote.postgres.syntax import PostgresSyntax, Where
 from llama_index_hybrid_rerank.stores.remote.postgres.writing import Row, Writer
 from llama_index_hybrid_rerank.stores.remote.server import (
     PAGE_NODES,
@@ -44,7 +44,8 @@ _CREATION_LOCK = int.from_bytes(b"hybridbm")
 class PostgresTables:
     def __init__(self, url_or_engine: Any, tables: Tables, scoring: Callable[[], Scoring]) -> None:
         self.name = f"PostgreSQL table {f'{tables.schema}.{tables.names[0]}'!r}"
-        self.syntax: FacetSyntax[Where] = SYNTAX
+        self._syntax = PostgresSyntax(tables)
+        self.syntax: FacetSyntax[Where] = self._syntax
         self._database = Database(url_or_engine, self.name)
         self._tables = tables
         self._scoring = scoring
@@ -118,7 +119,9 @@ class PostgresTables:
         self, terms: Mapping[str, int], condition: Where | None, limit: int, skip: Sequence[Key]
     ) -> list[ServerHit]:
         if skip:
-            condition = SYNTAX.all_of([*filter(None, [condition]), SYNTAX.none_with_key(skip)])
+            condition = self._syntax.all_of(
+                [*filter(None, [condition]), self._syntax.none_with_key(skip)]
+            )
         scoring = self._scoring()
         return self._database.read(
             lambda reading: Search(reading, self._tables, scoring, terms, condition, limit).best()

@@ -18,6 +18,7 @@ from llama_index_hybrid_rerank.stores.remote.qdrant.layout import (
     ORDERED_PATH,
     TOKENS_PATH,
     head_and_tail,
+    point_id,
 )
 from llama_index_hybrid_rerank.stores.remote.qdrant.points import Point
 from llama_index_hybrid_rerank.stores.remote.server import Key
@@ -37,6 +38,10 @@ class QdrantSyntax:
 
     def any_token(self, tokens: Sequence[str]) -> Filter:
         return Filter(must=[FieldCondition(key=TOKENS_PATH, match=MatchAny(any=list(tokens)))])
+
+    def any_node(self, node_ids: Sequence[str]) -> Filter:
+        keys = (point_id(key, shared=shared) for key in node_ids for shared in (False, True))
+        return among(list(dict.fromkeys(keys)))
 
     def compare(self, slot: str, kind: str, operand: str | float, *, wide: bool) -> Filter:
         head, tail = head_and_tail(operand)

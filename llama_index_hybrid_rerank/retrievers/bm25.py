@@ -24,11 +24,19 @@ from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.filters.meaning import combine_filters, normalize_filters
 from llama_index_hybrid_rerank.index.following import FollowingStore
 from llama_index_hybrid_rerank.index.lexical import lexical_store_for, writes_through
+from llama_index_hybrid_rerank.index.scope import asking
 from llama_index_hybrid_rerank.index.view import iter_index_nodes
 from llama_index_hybrid_rerank.parent_records import is_parent
 from llama_index_hybrid_rerank.results import interpretation_of, text_of
 from llama_index_hybrid_rerank.retrievers.bm25_folder import load_folder, save_folder
-from llama_index_hybrid_rerank.retrievers.bm25_stock import STOCK_TOKEN_PATTERN, analyzer_for
+from llama_index_hybrid_rerank.retrievers.bm25_stock import (
+    LOADING_FLAGS,
+    SAVING_FLAGS,
+    STOCK_TOKEN_PATTERN,
+    analyzer_for,
+    check_bm25s_options,
+    refuse_bm25s_parts,
+)
 from llama_index_hybrid_rerank.retrievers.lexical_search import LexicalSearch
 from llama_index_hybrid_rerank.stores.base import LexicalStore
 from llama_index_hybrid_rerank.stores.embedded.store import BM25Store
@@ -56,6 +64,7 @@ class BM25Retriever(BaseRetriever):
         metadata_weights: As for `BM25Store`, for `nodes`.
         stemmer, skip_stemming, token_pattern, tokenizer: As in the stock retriever, for `nodes`.
         callback_manager, objects, object_map, verbose: As in any LlamaIndex retriever.
+        existing_bm25, corpus_weight_mask: Hold the stock places. Use `store` and `filters`.
 
     Example:
         >>> retriever = BM25Retriever.from_defaults(index=index, language="pt", similarity_top_k=5)
@@ -65,24 +74,27 @@ class BM25Retriever(BaseRetriever):
     def __init__(
         self,
         nodes: Iterable[BaseNode] | None = None,
-        *,
-        store: LexicalStore | None = None,
-        language: str | None = None,
-        similarity_top_k: int = DEFAULT_SIMILARITY_TOP_K,
-        filters: MetadataFilters | None = None,
-        typos: bool = False,
-        synonyms: SynonymSource | None = None,
-        phrases: bool = True,
-        metadata_weights: Mapping[str, float] | None = None,
         stemmer: Any = None,
-        skip_stemming: bool = False,
-        token_pattern: str | None = None,
-        tokenizer: Callable[[str], Iterable[str]] | None = None,
+        language: str | None = None,
+        existing_bm25: None = None,
+        similarity_top_k: int = DEFAULT_SIMILARITY_TOP_K,
         callback_manager: CallbackManager | None = None,
         objects: list[IndexNode] | None = None,
         object_map: dict[str, Any] | None = None,
         verbose: bool = False,
+        skip_stemming: bool = False,
+        token_pattern: str | None = None,
+        filters: MetadataFilters | None = None,
+        corpus_weight_mask: None = None,
+        *,
+        store: LexicalStore | None = None,
+        typos: bool = False,
+        synonyms: SynonymSource | None = None,
+        phrases: bool = True,
+        metadata_weights: Mapping[str, float] | None = None,
+        tokenizer: Callable[[str], Iterable[str]] | None = None,
     ) -> None:
+        refuse_bm25s_parts(existing_bm25, corpus_weight_mask)
         super().__init__(callback_manager, object_map, objects, verbose)
         self.similarity_top_k = similarity_top_k
         self._filters = normalize_filters(filters)
@@ -113,11 +125,16 @@ class BM25Retriever(BaseRetriever):
         index: BaseIndex[Any] | None = None,
         nodes: Iterable[BaseNode] | None = None,
         docstore: BaseDocumentStore | None = None,
-        *,
-        store: LexicalStore | None = None,
+        stemmer: Any = None,
         language: str | None = None,
         similarity_top_k: int = DEFAULT_SIMILARITY_TOP_K,
+        verbose: bool = False,
+        skip_stemming: bool = False,
+        token_pattern: str | None = None,
         filters: MetadataFilters | None = None,
+        tokenizer: Callable[[str], Iterable[str]] | None = None,
+        *,
+        store: LexicalStore | None = None,
         **options: Any,
     ) -> Self:
         """A retriever over one of `index`, `nodes`, `docstore` and `store`.
@@ -134,6 +151,17 @@ class BM25Retriever(BaseRetriever):
             nodes = _index_nodes(index)
         elif docstore is not None:
             nodes = _docstore_nodes(docstore)
+        stock = {
+            "stemmer": stemmer,
+            "verbose": verbose,
+            "skip_stemming": skip_stemming,
+            "token_pattern": token_pattern,
+            "tokenizer": tokenizer,
+        }
+        # Only those that were given, since a subclass's constructor may not take the others.
+        options |= {
+            name: one for name, one in stock.items() if one is not None and one is not False
+        }
         return cls(
             nodes,
             store=store,
@@ -152,6 +180,7 @@ class BM25Retriever(BaseRetriever):
         language: str | None = None,
         analyzer: Analyzer | None = None,
         mmap: bool = False,
+        **kwargs: Any,
     ) -> Self:
         """Open a folder written by `persist`, ours or the stock retriever's.
 
@@ -163,7 +192,9 @@ class BM25Retriever(BaseRetriever):
             language: For a stock folder, which records none; by default it is detected.
             analyzer: Needed if the saved one had a tokenizer or a stemmer of your own.
             mmap: Accepted from stock code. Saved nodes are always read on demand.
+            **kwargs: Those of bm25s's `load` that change no result, such as `show_progress`.
         """
+        check_bm25s_options("from_persist_dir", kwargs, LOADING_FLAGS)
         arguments, token_pattern = load_folder(
             checked_path(path), language=language, analyzer=analyzer, encoding=encoding
         )
@@ -171,11 +202,13 @@ class BM25Retriever(BaseRetriever):
         retriever._token_pattern = token_pattern
         return retriever
 
-    def persist(self, path: str | os.PathLike[str], encoding: str = "utf-8") -> None:
+    def persist(self, path: str | os.PathLike[str], encoding: str = "utf-8", **kwargs: Any) -> None:
         """Save the whole store, the filters and the options in a folder, all or nothing.
 
-        `encoding` is accepted from stock code; the file is always UTF-8.
+        `encoding` is accepted from stock code; the file is always UTF-8. So are the keywords of
+        bm25s's `save` that change no result, such as `show_progress`.
         """
+        check_bm25s_options("persist", kwargs, SAVING_FLAGS)
         save_folder(
             checked_path(path),
             self._store,
@@ -238,7 +271,7 @@ class BM25Retriever(BaseRetriever):
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         query = query_bundle.query_str
-        with stage("retrieve", "bm25", query=query) as step:
+        with stage("retrieve", "bm25", query=query) as step, asking(query):
             step.after = hits = self._lexical_search().run(query, step.details)
             if step.listening:
                 step.details["matched_terms"] = self._matches(query, hits)

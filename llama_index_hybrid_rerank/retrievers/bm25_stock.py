@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,21 @@ from llama_index_hybrid_rerank.errors import ConfigurationError, StoreError
 STOCK_TOKEN_PATTERN = r"(?u)\b\w\w+\b"
 STOCK_OPTIONS_FILE = "retriever.json"
 
+# The stock retriever hands these to bm25s. We show no progress, never pickle, always raise, and
+# read saved nodes on demand, so no value of theirs changes a result.
+_EITHER_WAY = ("show_progress", "leave_progress", "allow_pickle")
+SAVING_FLAGS = (*_EITHER_WAY, "raise_on_serialization_error")
+LOADING_FLAGS = (*_EITHER_WAY, "load_vocab", "verbosity")
+_FILE_NAMES = {
+    "data_name": "data.csc.index.npy",
+    "indices_name": "indices.csc.index.npy",
+    "indptr_name": "indptr.csc.index.npy",
+    "vocab_name": "vocab.index.json",
+    "params_name": "params.index.json",
+    "nnoc_name": "nonoccurrence_array.index.npy",
+    "corpus_name": "corpus.jsonl",
+}
+
 # No two Snowball algorithms stem all of these alike.
 _PROBES = (
     "generously dying informações naciones nationalement nazionali häusern lichamelijke "
@@ -27,6 +42,38 @@ _PROBES = (
     "ανθρώπους المكتبات लड़कियाँ किताबहरू மரங்கள் pelajaran etxeetan vaikams mbróg "
     "գրքերը קינדער domach knihami raamatutega librojn"
 )
+
+
+def refuse_bm25s_parts(existing_bm25: object, corpus_weight_mask: Sequence[float] | None) -> None:
+    if existing_bm25 is not None:
+        raise ConfigurationError(
+            "existing_bm25 holds bm25s's terms, which differ from ours. Pass store= or nodes=, or "
+            "open the stock retriever's folder with from_persist_dir."
+        )
+    if corpus_weight_mask is not None and len(corpus_weight_mask):
+        raise ConfigurationError(
+            "corpus_weight_mask counts on the nodes' positions, which a store does not keep. Hide "
+            "nodes with filters=, and weigh them with MetadataBoost."
+        )
+
+
+def check_bm25s_options(method: str, options: Mapping[str, Any], flags: Sequence[str]) -> None:
+    """Of the keywords of bm25s's `save` and `load`, refuse those that would change something."""
+    for name, value in options.items():
+        if name in _FILE_NAMES:
+            if value != _FILE_NAMES[name]:
+                raise ConfigurationError(
+                    f"{name} cannot be chosen: give each retriever a folder of its own as path. In "
+                    f"a stock folder, rename {value!r} to {_FILE_NAMES[name]!r}."
+                )
+        elif name == "override_params":
+            if value:
+                raise ConfigurationError(
+                    "override_params cannot change a saved store. Add its nodes to a "
+                    "BM25Store(k1=, b=, method=), and pass that as store=."
+                )
+        elif name not in flags:
+            raise TypeError(f"{method}() got an unexpected keyword argument {name!r}")
 
 
 def analyzer_for(
@@ -102,8 +149,8 @@ def read_stock_folder(folder: Path, encoding: str) -> StockFolder:
     try:
         text = (folder / STOCK_OPTIONS_FILE).read_text(encoding=encoding)
         options = json.loads(text.removeprefix("\ufeff"))
-        parameters = json.loads((folder / "params.index.json").read_bytes())
-        with (folder / "corpus.jsonl").open("rb") as lines:
+        parameters = json.loads((folder / _FILE_NAMES["params_name"]).read_bytes())
+        with (folder / _FILE_NAMES["corpus_name"]).open("rb") as lines:
             nodes = [node_from_payload(json.loads(line)) for line in lines if line.strip()]
         mask = options.get("corpus_weight_mask") or [1] * len(nodes)
         # A lost line would shift the mask onto other nodes, and show those that it should hide.

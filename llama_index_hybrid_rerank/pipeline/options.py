@@ -2,25 +2,31 @@
 
 import inspect
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
+from llama_index.core import VectorStoreIndex
+from llama_index.core.llms import LLM
+from llama_index.core.llms.utils import LLMType, resolve_llm
 from llama_index.core.response_synthesizers import get_response_synthesizer
 
 from llama_index_hybrid_rerank.analysis.languages import AUTO, check_same_language
+from llama_index_hybrid_rerank.compat.indexes import callback_manager_of, is_named
 from llama_index_hybrid_rerank.config import HybridConfig
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.fusion import ADAPTIVE
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
 from llama_index_hybrid_rerank.postprocessors.cross_encoder import CrossEncoderRerank
+from llama_index_hybrid_rerank.retrievers.dense_stock import without_stock_defaults
 from llama_index_hybrid_rerank.support.checks import near_name
 
-_ANSWER_OPTIONS = frozenset(inspect.signature(get_response_synthesizer).parameters)
+_ANSWER_OPTIONS = inspect.signature(get_response_synthesizer).parameters
 _MODEL_OPTIONS = ("reranker_model", "reading", "precision")
 _RERANKING_OPTIONS = (*_MODEL_OPTIONS, "reranker_weight", "blend", "min_score", "min_score_model")
 _INHERITED = {"top_n": "top_n", "passages_read": "pool_size", "reranker_weight": "reranker_weight"}
 _HINTS = {
     "similarity_top_k": "top_n (passages returned) or retriever_top_k (depth of each search)",
-    "alpha": "lexical_weight",
+    "object_map": "VectorStoreIndex(objects=[...]), whose objects are followed",
+    "retriever": "RetrieverQueryEngine.from_args(HybridFusionRetriever([...])) for your own",
     "retriever_weights": "lexical_weight",
 }
 
@@ -29,6 +35,9 @@ def split_options(
     options: dict[str, Any], other_names: Iterable[str]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The options for `HybridConfig`, and those for LlamaIndex's response synthesizer."""
+    options = without_stock_defaults(options, weight="lexical_weight", returned="top_n")
+    if not options.get("object_map"):
+        options.pop("object_map", None)
     known = {*HybridConfig.model_fields, *_ANSWER_OPTIONS}
     for name in options.keys() - known:
         hint = _HINTS.get(name) or near_name(name, [*known, *other_names])
@@ -39,6 +48,29 @@ def split_options(
         {name: value for name, value in options.items() if name in HybridConfig.model_fields},
         {name: value for name, value in options.items() if name in _ANSWER_OPTIONS},
     )
+
+
+def check_own_synthesizer(answer_options: dict[str, Any]) -> None:
+    """Beside one, LlamaIndex ignores the options for the answer. `verbose` is the search's too."""
+    if unused := [
+        name
+        for name, value in answer_options.items()
+        if name != "verbose" and value != _ANSWER_OPTIONS[name].default
+    ]:
+        raise ConfigurationError(
+            f"{', '.join(unused)} has no effect, because response_synthesizer= is given; "
+            "pass it to get_response_synthesizer"
+        )
+
+
+def resolved_llm(llm: LLMType | None, index: VectorStoreIndex) -> LLM | None:
+    """A name or a LangChain model, as `as_query_engine` reads it. An `LLM` stays as it is."""
+    if not isinstance(llm, str) and not is_named(llm, "BaseLanguageModel"):
+        return cast(LLM | None, llm)
+    try:
+        return resolve_llm(llm, callback_manager=callback_manager_of(index))
+    except ValueError as error:
+        raise ConfigurationError(f"llm={llm!r} cannot be loaded; pass an LLM. {error}") from error
 
 
 def merged_config(config: HybridConfig | None, settings: dict[str, Any]) -> HybridConfig:

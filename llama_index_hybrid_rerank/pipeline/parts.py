@@ -1,8 +1,8 @@
 """The costly parts of a pipeline, and the cheap stages that a config makes of them."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 from llama_index.core.llms import LLM
@@ -25,7 +25,7 @@ from llama_index_hybrid_rerank.postprocessors.diversity import DiversityFilter, 
 from llama_index_hybrid_rerank.postprocessors.parents import ParentExpander, checked_against
 from llama_index_hybrid_rerank.retrievers.branch import Spread
 from llama_index_hybrid_rerank.retrievers.hybrid import HybridFusionRetriever
-from llama_index_hybrid_rerank.rewriting.base import Rewriter
+from llama_index_hybrid_rerank.rewriting.base import Expansion
 from llama_index_hybrid_rerank.rewriting.rewriters import MultiQuery
 
 
@@ -40,12 +40,13 @@ class Parts:
     reranker: BaseRerank | None  # the user's own
     expander: ParentExpander | None  # the user's own
     llm: LLM | None
-    expansions: Sequence[Rewriter]
+    expansions: Sequence[Expansion]
     node_postprocessors: Sequence[BaseNodePostprocessor]
     timeout: float | None
     deadline: float | None
     on_error: Literal["raise", "degrade"] | None
     query_gen_prompt: BasePromptTemplate | None = None  # for `num_queries`
+    search_options: Mapping[str, Any] = field(default_factory=dict)  # more for `from_index`
 
     def with_prompts_of(
         self, retriever: HybridFusionRetriever, reranker: BaseRerank | None
@@ -91,6 +92,7 @@ class Parts:
             expansions=self.expansions,
             timeout=self.timeout,
             on_error=self.on_error or "raise",
+            **self.search_options,
         )
         if config.max_per_document:
             retriever._spread_over_documents(Spread(config.max_per_document, config.top_n))

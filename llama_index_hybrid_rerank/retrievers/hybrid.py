@@ -1,7 +1,7 @@
 """Hybrid search: several retrievers and queries side by side, fused into one list."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, Literal, Self
@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 from llama_index.core import VectorStoreIndex
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.constants import DEFAULT_SIMILARITY_TOP_K
+from llama_index.core.embeddings import BaseEmbedding
 from llama_index.core.llms.utils import LLMType
 from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.prompts.mixin import PromptDictType, PromptMixinType
@@ -20,6 +21,7 @@ from llama_index.core.vector_stores.types import MetadataFilters
 from llama_index_hybrid_rerank.analysis.synonym_lists import SynonymSource, synonym_groups
 from llama_index_hybrid_rerank.compat.objects import afollowed, followed
 from llama_index_hybrid_rerank.errors import ConfigurationError, FilterError
+from llama_index_hybrid_rerank.filters.ids import within_ids
 from llama_index_hybrid_rerank.filters.meaning import normalize_filters
 from llama_index_hybrid_rerank.fusion import ADAPTIVE, checked_mode, checked_rrf_k
 from llama_index_hybrid_rerank.index.checking import one_request
@@ -28,6 +30,7 @@ from llama_index_hybrid_rerank.results import Merged, NodeKey, interpreted, merg
 from llama_index_hybrid_rerank.retrievers.bm25 import BM25Retriever
 from llama_index_hybrid_rerank.retrievers.branch import Hits, Spread, branches_of
 from llama_index_hybrid_rerank.retrievers.dense import DenseRetriever
+from llama_index_hybrid_rerank.retrievers.dense_stock import without_stock_defaults
 from llama_index_hybrid_rerank.retrievers.exact_matches import (
     can_look_up,
     exact_matches,
@@ -153,6 +156,10 @@ class HybridFusionRetriever(StockFusion):
         language: str | None = None,
         store: LexicalStore | None = None,
         filters: MetadataFilters | None = None,
+        doc_ids: Iterable[str] | None = None,
+        node_ids: Iterable[str] | None = None,
+        embed_model: BaseEmbedding | None = None,
+        vector_store_kwargs: Mapping[str, Any] | None = None,
         similarity_top_k: int = DEFAULT_SIMILARITY_TOP_K,
         retriever_top_k: int | None = None,
         exact_identifiers: bool = True,
@@ -169,7 +176,9 @@ class HybridFusionRetriever(StockFusion):
             index: Nothing in it is embedded again.
             language: The language of the text, or "auto". Unset: the store's, else English.
             store: A lexical store to use. Unset: the index's own, else a new one in memory.
-            filters: Applied on both sides.
+            filters, doc_ids, node_ids: Applied on both sides. An empty list allows nothing.
+            embed_model: Embeds the questions, in place of the index's model.
+            vector_store_kwargs: For the vector store's `query`. What they restrict binds BM25 too.
             retriever_top_k: The depth of each search. Unset: 100, or `similarity_top_k` if larger.
             refresh_interval: Seconds between looks for what other processes wrote.
             typos, synonyms, phrases, metadata_weights: As for `BM25Retriever`.
@@ -177,7 +186,16 @@ class HybridFusionRetriever(StockFusion):
         """
         top_k = checked_count("similarity_top_k", similarity_top_k)
         depth = max(DEFAULT_RETRIEVER_TOP_K, top_k) if retriever_top_k is None else retriever_top_k
-        dense = DenseRetriever(index, similarity_top_k=checked_count("retriever_top_k", depth))
+        kwargs = without_stock_defaults(
+            kwargs, weight="retriever_weights", returned="similarity_top_k"
+        )
+        filters = within_ids(filters, doc_ids=doc_ids, node_ids=node_ids)
+        dense = DenseRetriever(
+            index,
+            similarity_top_k=checked_count("retriever_top_k", depth),
+            embed_model=embed_model,
+            vector_store_kwargs=vector_store_kwargs,
+        )
         # Building BM25 can take minutes, so a bad option is found before it.
         cls([dense, dense], similarity_top_k=top_k, **kwargs).with_filters(filters)
         synonyms = synonym_groups(synonyms)
@@ -189,6 +207,7 @@ class HybridFusionRetriever(StockFusion):
                 metadata_weights=metadata_weights,
                 refresh_interval=refresh_interval,
                 degrade=kwargs.get("on_error") == "degrade",
+                scope=dense.scope(),
             ),
             similarity_top_k=depth,
             typos=typos,
@@ -196,7 +215,7 @@ class HybridFusionRetriever(StockFusion):
             phrases=phrases,
             object_map=dense.object_map,
         )
-        kwargs.setdefault("callback_manager", dense.callback_manager)
+        kwargs["callback_manager"] = kwargs.get("callback_manager") or dense.callback_manager
         return cls(
             [dense, lexical], similarity_top_k=top_k, exact_identifiers=exact_identifiers, **kwargs
         ).with_filters(filters)

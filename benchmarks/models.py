@@ -110,9 +110,10 @@ def default_engine(
     index: VectorStoreIndex, language: str, *, cached: bool = True, **options: Any
 ) -> HybridQueryEngine:
     """`hybrid_query_engine(index, **options)`, with scores cached on disk, or else not at all."""
+    live = {name: options.pop(name) for name in ("embed_model", "expansions") if name in options}
     config = HybridConfig(language=language, **options)
     if not config.rerank:
-        return hybrid_query_engine(index, llm=MockLLM(), config=config)
+        return hybrid_query_engine(index, llm=MockLLM(), config=config, **live)
     reranker = (CachedRerank if cached else CrossEncoderRerank)(
         model=config.reranker_model or default_model(language),
         reading=config.reading,
@@ -121,7 +122,7 @@ def default_engine(
     )
     # Every field is given, so that none is taken from the reranker.
     config = HybridConfig(**config.model_dump())
-    return hybrid_query_engine(index, llm=MockLLM(), config=config, reranker=reranker)
+    return hybrid_query_engine(index, llm=MockLLM(), config=config, reranker=reranker, **live)
 
 
 @cache

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from llama_index_hybrid_rerank.retrievers.hybrid import (
         HybridFusionRetriever as HybridFusionRetriever,
     )
+    from llama_index_hybrid_rerank.rewriting.condense import CondenseQuestion as CondenseQuestion
     from llama_index_hybrid_rerank.rewriting.rewriters import HyDE as HyDE
     from llama_index_hybrid_rerank.rewriting.rewriters import MultiQuery as MultiQuery
     from llama_index_hybrid_rerank.rewriting.rewriters import Query2Doc as Query2Doc
@@ -55,6 +56,7 @@ _MODULES = {
     "Analyzer": "analysis",
     "BM25Retriever": "retrievers.bm25",
     "BM25Store": "stores.embedded.store",
+    "CondenseQuestion": "rewriting.condense",
     "CrossEncoderRerank": "postprocessors.cross_encoder",
     "DiversityFilter": "postprocessors.diversity",
     "FixedChunker": "chunking.fixed",

@@ -24,6 +24,7 @@ class Interpretation(NamedTuple):
     meant: Rewording  # with its typos corrected
     corrections: Mapping[str, str] = {}
     is_foreign: bool = False  # then they are cognates: good for BM25, and noise to a model
+    subject: str = ""  # the words of earlier turns that a follow-up leaves out
 
     @property
     def corrected(self) -> str:
@@ -31,19 +32,22 @@ class Interpretation(NamedTuple):
 
     @property
     def is_as_typed(self) -> bool:
-        return self.corrected == self.typed and not self.meant.matches
+        return self.corrected == self.typed and not (self.meant.matches or self.subject)
 
     def glossed(self) -> str:
         """For any model. A correction is a guess, so it stands beside the word that was typed."""
         beside = {word: f"{typed} ({word})" for typed, word in self._guesses()}
-        return with_corrections(self.meant.glossed(), beside)
+        return self._on_the_subject(with_corrections(self.meant.glossed(), beside))
 
     def as_in(self, passage: str, keeps: Callable[[str, str], bool]) -> str:
         """With the passage's synonyms. `keeps(typed, correction)` takes a correction back."""
         kept = {
             word: typed for typed, word in self._guesses() if self.is_foreign or keeps(typed, word)
         }
-        return with_corrections(self.meant.as_in(passage), kept)
+        return self._on_the_subject(with_corrections(self.meant.as_in(passage), kept))
+
+    def _on_the_subject(self, question: str) -> str:
+        return f"{question} {self.subject}" if self.subject else question
 
     def _guesses(self) -> list[tuple[str, str]]:
         """Less those whose word the question also spells rightly."""

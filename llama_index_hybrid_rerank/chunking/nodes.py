@@ -24,6 +24,7 @@ _DEFAULT_TEMPLATE = TextNode.model_fields["text_template"].default
 
 HEADER_PATH_KEY = "header_path"
 OTHER_PATHS_KEY = "other_header_paths"
+SECTION_KEYS = ("section", "heading", "header")  # where other parsers name one
 _SEPARATOR = " > "
 
 
@@ -129,6 +130,14 @@ def header_paths(node: BaseNode) -> list[HeaderPath]:
     recorded = (node.metadata.get(key) for key in (HEADER_PATH_KEY, OTHER_PATHS_KEY))
     lines = [line for value in recorded if isinstance(value, str) for line in value.splitlines()]
     return [path for path in map(_parse_path, lines) if path]
+
+
+def section_of(node: BaseNode) -> str | None:
+    """The section in which a node starts, under the headings above it."""
+    if paths := header_paths(node):
+        return _SEPARATOR.join(paths[0])
+    titles = (node.metadata.get(key) for key in SECTION_KEYS)
+    return next((title for title in titles if title and isinstance(title, str)), None)
 
 
 def path_metadata(paths: Sequence[HeaderPath]) -> dict[str, str]:

@@ -15,6 +15,10 @@ def configured_llm() -> LLM | None:
     return None if Settings._llm is None else Settings.llm
 
 
+def llm_of(synthesizer: BaseSynthesizer) -> LLM:
+    return synthesizer._llm
+
+
 def is_streaming(synthesizer: BaseSynthesizer) -> bool:
     return synthesizer._streaming
 

@@ -9,21 +9,43 @@ from typing import Any, Self
 from llama_index.core import VectorStoreIndex
 from llama_index.core.base.response.schema import RESPONSE_TYPE
 from llama_index.core.callbacks import CBEventType, EventPayload
+from llama_index.core.llms import LLM, ChatMessage
+from llama_index.core.memory import BaseMemory
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
-from llama_index.core.prompts.mixin import PromptMixin, PromptMixinType
+from llama_index.core.prompts import BasePromptTemplate, PromptTemplate
+from llama_index.core.prompts.mixin import PromptDictType, PromptMixin, PromptMixinType
 from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.schema import NodeWithScore, QueryBundle
 from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.compat.blocking import apostprocess
+from llama_index_hybrid_rerank.compat.engines import llm_of
 from llama_index_hybrid_rerank.config import HybridConfig
 from llama_index_hybrid_rerank.filters.meaning import combine_filters
+from llama_index_hybrid_rerank.follow_ups import (
+    History,
+    checked_history,
+    context_of,
+    follow_up,
+    latest_turns,
+)
 from llama_index_hybrid_rerank.index.lexical import refresh
+from llama_index_hybrid_rerank.pipeline import citing
 from llama_index_hybrid_rerank.pipeline.answering import not_found_message, not_found_response
+from llama_index_hybrid_rerank.pipeline.chat import (
+    HybridChatEngine,
+    conversation_memory,
+    refuse_chat_options,
+)
+from llama_index_hybrid_rerank.pipeline.chat_prompts import ChatPrompts
 from llama_index_hybrid_rerank.pipeline.parts import Parts
+from llama_index_hybrid_rerank.pipeline.retriever import EngineRetriever
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
 from llama_index_hybrid_rerank.retrievers.hybrid import HybridFusionRetriever
+from llama_index_hybrid_rerank.retrievers.lexical_search import LexicalSearch
+from llama_index_hybrid_rerank.rewriting.base import as_llm
+from llama_index_hybrid_rerank.stores.text import check_query
 from llama_index_hybrid_rerank.support.deadlines import Deadline
 from llama_index_hybrid_rerank.tracing.stage import stage
 
@@ -35,7 +57,7 @@ class HybridQueryEngine(RetrieverQueryEngine):
 
     When no passage is left, the LLM is not called, and the response has the "not found" message
     and `metadata["not_found"]`. Failures that `on_error="degrade"` went past are listed in
-    `metadata["degraded"]`.
+    `metadata["degraded"]`, and with `citations=True` the cited passages in `metadata["citations"]`.
     """
 
     _retriever: HybridFusionRetriever
@@ -46,11 +68,13 @@ class HybridQueryEngine(RetrieverQueryEngine):
         config: HybridConfig,
         synthesizer: BaseSynthesizer,
         loaded: BaseRerank | None = None,
+        citation_prompt: BasePromptTemplate | None = None,
     ) -> None:
-        self._parts = parts
+        self._parts, self._citation_prompt = parts, citation_prompt
         self._config = config = parts.settled(config)
         self._reranker = parts.reranker_for(config, loaded)
-        super().__init__(parts.retriever(config), synthesizer, self._stages())
+        super().__init__(parts.retriever(config), synthesizer, stages := self._stages())
+        self._own_stage_count = len(stages) - len(parts.node_postprocessors)
 
     @property
     def config(self) -> HybridConfig:
@@ -87,7 +111,46 @@ class HybridQueryEngine(RetrieverQueryEngine):
     def with_config(self, config: HybridConfig) -> Self:
         """An engine with other settings over the same stores, models, prompts and filters."""
         parts = self._parts.with_prompts_of(self._retriever, self._reranker)
-        return type(self)(parts, config, self._response_synthesizer, self._reranker)
+        return type(self)(
+            parts, config, self._response_synthesizer, self._reranker, self._citation_prompt
+        )
+
+    def as_retriever(self) -> EngineRetriever:
+        """Every stage before the answer, with this view's filters, for any LlamaIndex engine."""
+        return EngineRetriever(self)
+
+    def as_chat_engine(
+        self,
+        *,
+        memory: BaseMemory | None = None,
+        llm: LLM | None = None,
+        chat_history: History | None = None,
+        system_prompt: str | None = None,
+        prefix_messages: Sequence[ChatMessage] | None = None,
+        context_template: str | PromptTemplate | None = None,
+        context_refine_template: str | PromptTemplate | None = None,
+        **others: Any,
+    ) -> HybridChatEngine:
+        """One conversation, with this view's filters. It is cheap: make one for each request.
+
+        Args:
+            memory: Holds the turns. Unset: a new one in this process, from `chat_history`.
+            llm: Writes the answers. Unset: the engine's.
+            system_prompt, prefix_messages, context_template, context_refine_template: As for
+                LlamaIndex's `ContextChatEngine`.
+        """
+        refuse_chat_options(others)
+        prompts = ChatPrompts(
+            llm=as_llm(llm) or self._parts.llm or llm_of(self._response_synthesizer),
+            callback_manager=self.callback_manager,
+            system_prompt=system_prompt or "",
+            prefix_messages=checked_history(prefix_messages or ()),
+            context_template=context_template,
+            context_refine_template=context_refine_template,
+            cites=self._citation_prompt is not None,
+        )
+        memory = conversation_memory(memory, chat_history, prompts.llm)
+        return HybridChatEngine(self._answering_with, self._question, prompts, memory)
 
     def refresh(self) -> None:
         """Give BM25 what others added to the index, changed or deleted. It reads what differs."""
@@ -97,16 +160,20 @@ class HybridQueryEngine(RetrieverQueryEngine):
         """End the refreshing in the background, for all views too. The stores stay open."""
         self._parts.store.stop()
 
-    def retrieve(self, query_bundle: QueryBundle | str) -> list[NodeWithScore]:
-        """The passages that the LLM would read."""
-        question = _bundle(query_bundle)
+    def retrieve(
+        self, query_bundle: QueryBundle | str, *, history: History | None = None
+    ) -> list[NodeWithScore]:
+        """The passages that the LLM would read. `history` has the earlier turns, oldest first."""
+        question = self._question(query_bundle, history)
         with stage("query", _NAME, query=question.query_str) as whole:
             whole.after = hits = self._passages(question)
             whole.details["not_found"] = not hits
         return hits
 
-    async def aretrieve(self, query_bundle: QueryBundle | str) -> list[NodeWithScore]:
-        question = _bundle(query_bundle)
+    async def aretrieve(
+        self, query_bundle: QueryBundle | str, *, history: History | None = None
+    ) -> list[NodeWithScore]:
+        question = self._question(query_bundle, history)
         with stage("query", _NAME, query=question.query_str) as whole:
             whole.after = hits = await self._apassages(question)
             whole.details["not_found"] = not hits
@@ -119,10 +186,11 @@ class HybridQueryEngine(RetrieverQueryEngine):
         additional_source_nodes: Sequence[NodeWithScore] | None = None,
     ) -> RESPONSE_TYPE:
         if not nodes:
-            return self._not_found(asynchronous=False)
+            return self._cited(self._not_found(asynchronous=False), nodes)
         with stage("answer", _NAME, query=query_bundle.query_str, before=nodes) as answering:
             answering.after = nodes
-            return super().synthesize(query_bundle, nodes, additional_source_nodes)
+            asked, shown = self._for_the_llm(query_bundle, nodes)
+            return self._cited(super().synthesize(asked, shown, additional_source_nodes), nodes)
 
     async def asynthesize(
         self,
@@ -131,10 +199,12 @@ class HybridQueryEngine(RetrieverQueryEngine):
         additional_source_nodes: Sequence[NodeWithScore] | None = None,
     ) -> RESPONSE_TYPE:
         if not nodes:
-            return self._not_found(asynchronous=True)
+            return self._cited(self._not_found(asynchronous=True), nodes)
         with stage("answer", _NAME, query=query_bundle.query_str, before=nodes) as answering:
             answering.after = nodes
-            return await super().asynthesize(query_bundle, nodes, additional_source_nodes)
+            asked, shown = self._for_the_llm(query_bundle, nodes)
+            response = await super().asynthesize(asked, shown, additional_source_nodes)
+            return self._cited(response, nodes)
 
     def _query(self, query_bundle: QueryBundle) -> RESPONSE_TYPE:
         with self._whole_query(query_bundle) as finish:
@@ -146,30 +216,74 @@ class HybridQueryEngine(RetrieverQueryEngine):
             return finish(await self.asynthesize(query_bundle, hits))
 
     def _passages(self, question: QueryBundle) -> list[NodeWithScore]:
-        timed, later = self._split_stages()
+        timed, _, _ = self._split_stages()
         with Deadline(_NAME, self._parts.deadline):
-            hits = self._retriever.retrieve(question)
+            hits = self._retriever._with_objects_closed().retrieve(question)
             for part in timed:
-                hits = part.postprocess_nodes(hits, query_bundle=question)
-        for part in later:
+                hits = part.postprocess_nodes(self._to_judge(hits, question), query_bundle=question)
+        return self._after_reranking(hits, question)
+
+    def _after_reranking(
+        self, hits: list[NodeWithScore], question: QueryBundle
+    ) -> list[NodeWithScore]:
+        _, cutting, last = self._split_stages()
+        for part in cutting:
+            hits = part.postprocess_nodes(hits, query_bundle=question)
+        hits = self._retriever._opened(hits, question, self._config.top_n)
+        for part in last:
             hits = part.postprocess_nodes(hits, query_bundle=question)
         return hits
 
     async def _apassages(self, question: QueryBundle) -> list[NodeWithScore]:
-        timed, later = self._split_stages()
+        timed, cutting, last = self._split_stages()
         with Deadline(_NAME, self._parts.deadline):
-            hits = await self._retriever.aretrieve(question)
+            hits = await self._retriever._with_objects_closed().aretrieve(question)
             for part in timed:
-                hits = await apostprocess(part, hits, question)
-        for part in later:
+                hits = await apostprocess(part, self._to_judge(hits, question), question)
+        for part in cutting:
+            hits = await apostprocess(part, hits, question)
+        hits = await self._retriever._aopened(hits, question, self._config.top_n)
+        for part in last:
             hits = await apostprocess(part, hits, question)
         return hits
 
-    def _split_stages(self) -> tuple[list[BaseNodePostprocessor], list[BaseNodePostprocessor]]:
-        """The reranker, and those that run even past the deadline: they cut, and may guard."""
+    def _split_stages(self) -> tuple[list[BaseNodePostprocessor], ...]:
+        """The reranker; then ours and the user's, which cut or guard even past the deadline."""
         stages = self._node_postprocessors
-        count = int(bool(stages) and stages[0] is self._reranker)
-        return stages[:count], stages[count:]
+        timed = int(bool(stages) and stages[0] is self._reranker)
+        ours = max(self._own_stage_count, timed)
+        return stages[:timed], stages[timed:ours], stages[ours:]
+
+    def _question(self, asked: QueryBundle | str, history: History | None) -> QueryBundle:
+        question = asked if isinstance(asked, QueryBundle) else QueryBundle(asked)
+        if history is None or not (turns := latest_turns(history)):
+            return question
+        earlier = (text for role, text in reversed(turns) if role == "user")
+        context = self._lexical(question).context_after(check_query(question.query_str), earlier)
+        return follow_up(question, turns, context)
+
+    def _to_judge(self, hits: list[NodeWithScore], question: QueryBundle) -> list[NodeWithScore]:
+        return self._lexical(question).with_subject(question.query_str, hits)
+
+    def _lexical(self, question: QueryBundle) -> LexicalSearch:
+        return self._retriever._lexical_retrievers()[0]._lexical_search(context_of(question))
+
+    def _for_the_llm(
+        self, question: QueryBundle, hits: list[NodeWithScore]
+    ) -> tuple[QueryBundle, list[NodeWithScore]]:
+        if self._citation_prompt is None:
+            return question, hits
+        return citing.asking_to_cite(question, self._citation_prompt), citing.numbered(hits)
+
+    def _cited(self, response: RESPONSE_TYPE, hits: list[NodeWithScore]) -> RESPONSE_TYPE:
+        if self._citation_prompt is not None:
+            citing.list_citations(response, hits)
+        return response
+
+    def _answering_with(self, synthesizer: BaseSynthesizer) -> Self:
+        view = copy.copy(self)
+        view._response_synthesizer = synthesizer
+        return view
 
     @contextmanager
     def _whole_query(
@@ -184,7 +298,8 @@ class HybridQueryEngine(RetrieverQueryEngine):
 
             def finish(response: RESPONSE_TYPE) -> RESPONSE_TYPE:
                 if whole.failures:
-                    response.metadata = {**(response.metadata or {}), "degraded": whole.failures}
+                    response.metadata = response.metadata or {}  # a stream may yet write to it
+                    response.metadata["degraded"] = whole.failures
                 whole.after = response.source_nodes
                 whole.details["not_found"] = "not_found" in (response.metadata or {})
                 callback.on_end(payload={EventPayload.RESPONSE: response})
@@ -204,12 +319,15 @@ class HybridQueryEngine(RetrieverQueryEngine):
         reranking = [] if self._reranker is None else [self._reranker]
         return [*reranking, *self._parts.after_reranking(self._config)]
 
+    def _get_prompts(self) -> PromptDictType:
+        return {} if self._citation_prompt is None else {citing.PROMPT_KEY: self._citation_prompt}
+
+    def _update_prompts(self, prompts: PromptDictType) -> None:
+        if citing.PROMPT_KEY in prompts and self._citation_prompt is not None:
+            self._citation_prompt = citing.checked_prompt(prompts[citing.PROMPT_KEY])
+
     def _get_prompt_modules(self) -> PromptMixinType:
         modules: dict[str, Any] = {"retriever": self._retriever, **super()._get_prompt_modules()}
         if isinstance(self._reranker, PromptMixin):
             modules["reranker"] = self._reranker
         return modules
-
-
-def _bundle(question: QueryBundle | str) -> QueryBundle:
-    return question if isinstance(question, QueryBundle) else QueryBundle(question)

@@ -19,6 +19,7 @@ from llama_index_hybrid_rerank.filters.ids import within_ids
 from llama_index_hybrid_rerank.index.lexical import lexical_store_for
 from llama_index_hybrid_rerank.index.view import IndexView
 from llama_index_hybrid_rerank.pipeline.answering import synthesizer_for
+from llama_index_hybrid_rerank.pipeline.citing import citation_prompt
 from llama_index_hybrid_rerank.pipeline.engine import HybridQueryEngine
 from llama_index_hybrid_rerank.pipeline.options import (
     check_own_synthesizer,
@@ -34,7 +35,7 @@ from llama_index_hybrid_rerank.postprocessors.parents import ParentExpander
 from llama_index_hybrid_rerank.retrievers.dense import DenseRetriever
 from llama_index_hybrid_rerank.retrievers.rewriting import checked_rewriters
 from llama_index_hybrid_rerank.stores.base import LexicalStore
-from llama_index_hybrid_rerank.support.checks import checked_timeout
+from llama_index_hybrid_rerank.support.checks import checked_flag, checked_timeout
 
 
 def hybrid_query_engine(
@@ -54,6 +55,7 @@ def hybrid_query_engine(
     parents: ParentExpander | bool | None = None,
     expansions: Sequence[Any] | None = None,
     node_postprocessors: Sequence[BaseNodePostprocessor] | None = None,
+    citations: bool = False,
     response_synthesizer: BaseSynthesizer | None = None,
     timeout: float | None = None,
     deadline: float | None = None,
@@ -83,6 +85,8 @@ def hybrid_query_engine(
         parents: Hand the LLM the chunks' parents, from the index's docstore or by this expander.
         expansions: Rewriters such as `HyDE`, functions, or LlamaIndex's query transforms.
         node_postprocessors: Run last, on the `top_n` passages.
+        citations: Number the passages, ask the LLM to cite them, and list those that it does in
+            `metadata["citations"]`.
         timeout: Seconds for each search and for rewriting.
         deadline: Seconds from the question to its reranked passages. Reranking gets what the
             searches leave, and the cross-encoder turns down what it cannot finish by then.
@@ -112,6 +116,7 @@ def hybrid_query_engine(
     else:
         check_own_synthesizer(answer_options)
     deadline = checked_timeout("deadline", deadline)
+    citations = checked_flag("citations", citations)
     filters = within_ids(filters, doc_ids=doc_ids, node_ids=node_ids)
     store = lexical_store_for(
         index,
@@ -142,7 +147,8 @@ def hybrid_query_engine(
             verbose=answer_options.get("verbose"),
         ),
     )
-    return HybridQueryEngine(parts, config, response_synthesizer)
+    prompt = citation_prompt(parts.language) if citations else None
+    return HybridQueryEngine(parts, config, response_synthesizer, citation_prompt=prompt)
 
 
 def _given(**options: Any) -> dict[str, Any]:

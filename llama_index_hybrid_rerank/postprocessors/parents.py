@@ -19,6 +19,7 @@ from llama_index_hybrid_rerank.filters.meaning import (
     normalize_filters,
 )
 from llama_index_hybrid_rerank.parent_records import load_parent
+from llama_index_hybrid_rerank.postprocessors.base import RETRIEVAL_SCORE, with_retrieval_score
 from llama_index_hybrid_rerank.postprocessors.parent_check import LiveNodes, readable_parents
 from llama_index_hybrid_rerank.results import Candidates, pin_count, rescored
 from llama_index_hybrid_rerank.support.calls import in_thread
@@ -165,6 +166,8 @@ class ParentExpander(CheckedOptions, PicklablePostprocessor):
         if hit is family[0] and (parent := parent_of(hit.node)) is not None:
             scores = [child.score for child in family if child.score is not None]
             pinned = max(family, key=pin_count)
+            if RETRIEVAL_SCORE in hit.metadata:
+                parent = with_retrieval_score(parent, hit.metadata[RETRIEVAL_SCORE])
             yield rescored(pinned, max(scores, default=None)).model_copy(update={"node": parent})
         yield rescored(hit, hit.score)
 

@@ -16,12 +16,14 @@ from llama_index.core.storage.docstore.types import BaseDocumentStore
 from llama_index.core.vector_stores.types import MetadataFilters
 
 from llama_index_hybrid_rerank.analysis import Analyzer
+from llama_index_hybrid_rerank.analysis.conversation import Context
 from llama_index_hybrid_rerank.analysis.detection import main_language, warn_unless_english
 from llama_index_hybrid_rerank.analysis.languages import AUTO, check_same_language
 from llama_index_hybrid_rerank.analysis.synonym_lists import SynonymSource, synonym_groups
 from llama_index_hybrid_rerank.analysis.synonyms import Synonyms, synonyms_for
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.filters.meaning import combine_filters, normalize_filters
+from llama_index_hybrid_rerank.follow_ups import context_of
 from llama_index_hybrid_rerank.index.following import FollowingStore
 from llama_index_hybrid_rerank.index.lexical import lexical_store_for, writes_through
 from llama_index_hybrid_rerank.index.scope import asking
@@ -255,12 +257,18 @@ class BM25Retriever(BaseRetriever):
             question, node = interpretation_of([node], question).corrected, node.node
         return self._store.matched_terms(self._lexical_search().reworded(question).glossed(), node)
 
-    def _lexical_search(self) -> LexicalSearch:
+    def _lexical_search(self, context: Context | None = None) -> LexicalSearch:
         if self._synonym_groups:  # a store on a server may yet learn of another analyzer
             analyzer = self._store._known_settings.analyzer
             self._synonyms = synonyms_for(self._synonym_groups, analyzer, self._synonyms)
         return LexicalSearch(
-            self._store, self._top_k, self._filters, self._synonyms, self._typos, self._phrases
+            self._store,
+            self._top_k,
+            self._filters,
+            self._synonyms,
+            self._typos,
+            self._phrases,
+            context,
         )
 
     def _for_rewrites(self) -> Self:
@@ -272,7 +280,8 @@ class BM25Retriever(BaseRetriever):
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         query = query_bundle.query_str
         with stage("retrieve", "bm25", query=query) as step, asking(query):
-            step.after = hits = self._lexical_search().run(query, step.details)
+            search = self._lexical_search(context_of(query_bundle))
+            step.after = hits = search.run(query, step.details)
             if step.listening:
                 step.details["matched_terms"] = self._matches(query, hits)
         return hits

@@ -1,6 +1,7 @@
 """Vector search over a live index, with filters that hold on any store."""
 
 import copy
+import math
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, Self
@@ -18,6 +19,7 @@ from llama_index_hybrid_rerank.compat.indexes import (
 )
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.filters.meaning import combine_filters, normalize_filters
+from llama_index_hybrid_rerank.follow_ups import context_of
 from llama_index_hybrid_rerank.index.scope import Scope, checked_store_kwargs, may_restrict
 from llama_index_hybrid_rerank.index.view import IndexView
 from llama_index_hybrid_rerank.stores.text import check_query
@@ -86,6 +88,9 @@ class DenseRetriever(BaseRetriever):
             if not texts:
                 return []
             embedding = embedded(self.embed_model, texts)
+            if context := context_of(query_bundle):
+                earlier = embedded(self.embed_model, [context.text])
+                embedding = _leaning(embedding, earlier, context.vector_weight)
         hits = self._view.search(
             VectorStoreQuery(
                 query_embedding=embedding,
@@ -96,6 +101,15 @@ class DenseRetriever(BaseRetriever):
             **self.vector_store_kwargs,
         )
         return self._view.backend.best_highest(hits)
+
+
+def _leaning(vector: list[float], towards: list[float], weight: float) -> list[float]:
+    """It keeps its length, for the stores that search by distance or by dot product."""
+    length = math.hypot(*vector)
+    share = weight * length / (math.hypot(*towards) or 1)
+    mixed = [own + share * other for own, other in zip(vector, towards, strict=True)]
+    scale = length / (math.hypot(*mixed) or 1)
+    return [scale * value for value in mixed]
 
 
 def embedded(model: BaseEmbedding, texts: list[str]) -> list[float]:

@@ -6,13 +6,14 @@ from typing import TypeGuard
 
 import regex
 from llama_index.core.retrievers import BaseRetriever
-from llama_index.core.schema import BaseNode, IndexNode, NodeWithScore
+from llama_index.core.schema import BaseNode, IndexNode, NodeWithScore, QueryBundle
 
 from llama_index_hybrid_rerank.analysis import Analyzer
 from llama_index_hybrid_rerank.analysis.characters import normalize
 from llama_index_hybrid_rerank.analysis.ngrams import UNSPACED
 from llama_index_hybrid_rerank.compat.blocking import overrides
 from llama_index_hybrid_rerank.filters.refill import deepening
+from llama_index_hybrid_rerank.follow_ups import context_of
 from llama_index_hybrid_rerank.index.checking import Search
 from llama_index_hybrid_rerank.index.scope import asking
 from llama_index_hybrid_rerank.results import PinnedNode
@@ -95,14 +96,14 @@ def _only_in_name(code: str, node: BaseNode, store: LexicalStore) -> bool:
 
 
 def planned_searches(
-    retrievers: Sequence[BM25Retriever], question: str, store: LexicalStore
+    retrievers: Sequence[BM25Retriever], question: QueryBundle, store: LexicalStore
 ) -> list[Search]:
     """The search for the question in `store`, and the look-ups of its codes there."""
     for retriever in retrievers:
         if retriever._store is store:
             return [
-                retriever._lexical_search().first(question),
-                *_lookups(retriever, question).values(),
+                retriever._lexical_search(context_of(question)).first(question.query_str),
+                *_lookups(retriever, question.query_str).values(),
             ]
     return []
 

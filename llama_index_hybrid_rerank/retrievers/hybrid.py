@@ -304,9 +304,7 @@ class HybridFusionRetriever(StockFusion):
     def _one_request(self, question: QueryBundle) -> AbstractContextManager[None]:
         if not self.exact_identifiers:
             return one_request()
-        return one_request(
-            partial(planned_searches, self._lexical_retrievers(), question.query_str)
-        )
+        return one_request(partial(planned_searches, self._lexical_retrievers(), question))
 
     def _calls(self, request: Request) -> Iterator[Call]:
         check_query(request.question.query_str)

@@ -1,25 +1,39 @@
-"""BM25 for a question as it was typed: its typos, its synonyms and its quoted phrases."""
+"""BM25 for a question as it was typed: its typos, its synonyms, its phrases and earlier turns."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
 from llama_index.core.schema import BaseNode, NodeWithScore
 from llama_index.core.vector_stores.types import MetadataFilters
 
+from llama_index_hybrid_rerank.analysis.conversation import JUDGED_HITS, Context
 from llama_index_hybrid_rerank.analysis.phrases import Phrase, quoted_phrases
 from llama_index_hybrid_rerank.analysis.spelling import with_corrections
 from llama_index_hybrid_rerank.analysis.synonyms import Match, Rewording, Synonyms
 from llama_index_hybrid_rerank.index.checking import Search, one_request
-from llama_index_hybrid_rerank.results import Interpretation, PinnedNode, interpreted, merge_hits
+from llama_index_hybrid_rerank.results import (
+    Interpretation,
+    PinnedNode,
+    interpretation_of,
+    interpreted,
+    merge_hits,
+)
 from llama_index_hybrid_rerank.retrievers.typos import Corrector
 from llama_index_hybrid_rerank.stores.base import LexicalStore
-from llama_index_hybrid_rerank.stores.queries import PhraseQuery, SynonymQuery, held_by, without
+from llama_index_hybrid_rerank.stores.queries import (
+    FollowUpQuery,
+    PhraseQuery,
+    SynonymQuery,
+    held_by,
+    without,
+)
 from llama_index_hybrid_rerank.stores.text import check_query
 
 Hits = list[NodeWithScore]
 
 _DEPTH_WITH_PHRASES = 100  # so that a phrase's holders are ordered by the whole question
+_LONGEST_FOLLOW_UP = 1000  # characters; a longer question has a subject of its own
 
 
 @dataclass
@@ -32,12 +46,15 @@ class LexicalSearch:
     synonyms: Synonyms | None
     typos: bool
     phrases: bool
+    context: Context | None = None
 
     def run(self, question: str, details: dict[str, Any]) -> Hits:
         """The hits. What was done to the question goes into `details`, for the trace."""
         searched, corrections = check_query(question), dict[str, str]()
         found: list[Hits] = []
         is_foreign = False
+        if self.context:
+            details["earlier_terms"] = dict(self.context.factors)
 
         def as_typed() -> Hits:
             if not found:
@@ -70,7 +87,27 @@ class LexicalSearch:
         """The search that `run` begins with."""
         depth = max(self.top_k, _DEPTH_WITH_PHRASES) if self._phrases(question) else self.top_k
         matches = self._matches(question)
+        if self.context:
+            return Search(FollowUpQuery(question, matches, self.context), depth, self.filters)
         return Search(SynonymQuery(question, matches) if matches else question, depth, self.filters)
+
+    def context_after(self, question: str, earlier: Iterable[str]) -> Context | None:
+        """What the `earlier` questions add, if anything. It asks nothing of the store."""
+        if len(question) > _LONGEST_FOLLOW_UP:
+            return None
+        others = (turn for turn in earlier if turn.split() != question.split())
+        glossed = (self.reworded(turn).glossed() for turn in others)
+        context = Context(question, glossed, self.store._known_settings.analyzer)
+        return context if context.text else None
+
+    def with_subject(self, question: str, hits: Hits) -> Hits:
+        """Fused hits, marked with the earlier words that a reranker needs to judge them."""
+        taken_for = interpretation_of(hits[:1], question)
+        if self.context is None or taken_for.subject:
+            return hits
+        best = [hit.node for hit in hits[:JUDGED_HITS]]
+        subject = self.context.subject(*self.coverage(taken_for.corrected, best))
+        return interpreted(hits, taken_for._replace(subject=subject)) if subject else hits
 
     def reworded(self, question: str) -> Rewording:
         """It asks nothing of the store."""

@@ -7,8 +7,10 @@ from itertools import chain, takewhile
 
 from llama_index.core.schema import QueryBundle
 
+from llama_index_hybrid_rerank.analysis.conversation import borrowed_words
 from llama_index_hybrid_rerank.analysis.synonyms import Rewording
 from llama_index_hybrid_rerank.errors import HybridRerankError
+from llama_index_hybrid_rerank.follow_ups import Standalone, context_of, follow_up, transcript
 from llama_index_hybrid_rerank.ranking import Traits
 from llama_index_hybrid_rerank.results import (
     Interpretation,
@@ -136,7 +138,15 @@ class Request:
         typed = self.question.query_str
         best = [hit for _, hits in self._first_lists() for hit in hits[:1] if corrected]
         found = interpretation_of(best, typed)
-        return Interpretation(typed, self._reworded(typed)) if found.is_as_typed else found
+        found = Interpretation(typed, self._reworded(typed)) if found.is_as_typed else found
+        for rewrite in self.rewrites():
+            if isinstance(rewrite, Standalone) and self._lexical:
+                analyzer = self._lexical[0]._store._known_settings.analyzer
+                subject = borrowed_words(
+                    rewrite.query_str, typed, transcript(self.question), analyzer
+                )
+                return found._replace(subject=subject)
+        return found
 
     def _share_links(self) -> None:
         """Whichever copy of a link survives fusion must lead to its object."""
@@ -160,6 +170,10 @@ class Request:
 
     def _rewritten(self, call: Call) -> Calls:
         queries = [] if self._failure("rewrite", call) else call.result()
+        if context := context_of(self.question):  # or they would outvote it with no subject
+            queries = [
+                q if isinstance(q, Standalone) else follow_up(q, (), context) for q in queries
+            ]
         self._rewrites[call.dependency] = queries
         return chain.from_iterable(map(self.searches, queries))
 

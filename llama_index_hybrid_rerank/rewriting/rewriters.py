@@ -78,7 +78,7 @@ class MultiQuery(Rewriter):
         queries = distinct(parse_queries(reply, prompt=prompt), known=[question])
         if queries and is_cut_repeat(queries[-1], [question, *queries[:-1]]):
             queries.pop()
-        intact = (_with_identifiers_restored(query, question) for query in queries)
+        intact = (with_identifiers_restored(query, question) for query in queries)
         return distinct(intact, known=[question])[: self.num_queries - 1]
 
     def _query(self, text: str, question: str) -> QueryBundle:
@@ -152,7 +152,7 @@ def _with_identifiers_corrected(text: str, question: str) -> str:
     return text
 
 
-def _with_identifiers_restored(text: str, question: str) -> str:
+def with_identifiers_restored(text: str, question: str) -> str:
     """`text` corrected, and followed by the question's identifiers that it left out."""
     text = _with_identifiers_corrected(text, question)
     return " ".join([text, *_missing(text, _identifiers(question)).values()])

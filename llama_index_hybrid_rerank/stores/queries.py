@@ -1,4 +1,4 @@
-"""Searches for a phrase, and with synonyms, in stores that know no positions.
+"""Searches for a phrase, with synonyms, or with earlier turns, in stores that know no positions.
 
 A store's own `search` gives the candidates, so whatever it hides stays hidden. Their text decides.
 """
@@ -14,6 +14,7 @@ from typing import Any
 from llama_index.core.schema import NodeWithScore
 from llama_index.core.vector_stores.types import MetadataFilters
 
+from llama_index_hybrid_rerank.analysis.conversation import Context
 from llama_index_hybrid_rerank.analysis.phrases import Phrase, phrases_held
 from llama_index_hybrid_rerank.analysis.synonyms import Match, Synonym, Terms
 from llama_index_hybrid_rerank.filters.refill import deepening
@@ -24,6 +25,7 @@ MAX_CANDIDATES = 2000
 _FIRST_CANDIDATES = 30
 _ROUNDING = 1 - 1e-9
 _SCATTERED = 0.5  # of a synonym's score, for a node that has all its words but not together
+_REPEATS = 4  # of a follow-up, where a word weighs only by how often it is asked for
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,25 @@ def held_by(hit: NodeWithScore, phrases: Sequence[Phrase], store: LexicalStore) 
 
 
 @dataclass(frozen=True)
+class FollowUpQuery:
+    """A question with its synonyms, and the lighter terms of the turns before it."""
+
+    question: str
+    matches: tuple[Match, ...]
+    context: Context
+
+    def on(
+        self, store: LexicalStore, top_k: int, filters: MetadataFilters | None
+    ) -> list[NodeWithScore]:
+        if store._takes_factors:
+            query = SynonymQuery(self.question, self.matches, tuple(self.context.factors.items()))
+            return query.on(store, top_k, filters)
+        asked = [f"{without(self.question, self.matches)} , {_all_words(self.matches)}"] * _REPEATS
+        text = " , ".join([*asked, *self.context.heaviest_words(_REPEATS + 1)])
+        return store.search(text, top_k=top_k, filters=filters)
+
+
+@dataclass(frozen=True)
 class SynonymQuery:
     """A question in which each match and its synonyms score as one term.
 
@@ -62,10 +83,13 @@ class SynonymQuery:
 
     question: str
     matches: tuple[Match, ...]
+    more: tuple[tuple[str, float], ...] = ()  # further terms and factors, if the store takes those
 
     def on(
         self, store: LexicalStore, top_k: int, filters: MetadataFilters | None
     ) -> list[NodeWithScore]:
+        if not self.matches:
+            return self._plainly(store, top_k, filters)
         statistics = store._statistics(set(store.analyzer(_all_words(self.matches))))
         weights = statistics.weights
         used = [
@@ -74,8 +98,8 @@ class SynonymQuery:
             if any(_weight(one, weights) is not None for one in match.synonyms[1:])
         ]
         if not used:
-            return store.search(self.question, top_k=top_k, filters=filters)
-        scorer = _Scorer(store, without(self.question, used), used, statistics)
+            return self._plainly(store, top_k, filters)
+        scorer = _Scorer(store, without(self.question, used), used, statistics, dict(self.more))
         best: list[float] = []
         hits = []
         for hit in deepening(
@@ -90,6 +114,15 @@ class SynonymQuery:
                 (heapq.heappush if len(best) < top_k else heapq.heappushpop)(best, score)
         return sorted(hits, key=lambda hit: (-(hit.score or 0), hit.node_id))[:top_k]
 
+    def _plainly(
+        self, store: LexicalStore, top_k: int, filters: MetadataFilters | None
+    ) -> list[NodeWithScore]:
+        if not self.more:
+            return store.search(self.question, top_k=top_k, filters=filters)
+        factors: Any = Counter(store.analyzer(self.question))
+        factors.update(dict(self.more))
+        return store.search_terms(factors, top_k=top_k, filters=filters)
+
 
 def without(question: str, matches: Sequence[Match]) -> str:
     for match in reversed(matches):
@@ -101,12 +134,17 @@ class _Scorer:
     """Takes the synonyms' words out of a candidate's score, and puts them in again as one term."""
 
     def __init__(
-        self, store: LexicalStore, rest: str, matches: Sequence[Match], statistics: TermStatistics
+        self,
+        store: LexicalStore,
+        rest: str,
+        matches: Sequence[Match],
+        statistics: TermStatistics,
+        more: Mapping[str, float],
     ) -> None:
         self._store, self._scoring = store, settings_of(store).scoring
         self._weights, self._mean_length = statistics
         self._everything = f"{rest} , {_all_words(matches)}"
-        self._plain = Counter(store.analyzer(rest))
+        self._plain: Any = Counter(store.analyzer(rest))
         self._groups = []
         for match in matches:
             found = (_weight(one, self._weights) for one in match.synonyms)
@@ -117,12 +155,14 @@ class _Scorer:
             if store._takes_factors and all(weight > 0 for weight in self._weights.values())
             else Counter(store.analyzer(self._everything)) - self._plain
         )
+        if not isinstance(self._added, Counter):
+            self._plain.update(more)
 
     def candidates(self, depth: int, filters: MetadataFilters | None) -> list[NodeWithScore]:
         """No node's own score is above the one that it has here."""
         if isinstance(self._added, Counter):
             return self._store.search(self._everything, top_k=depth, filters=filters)
-        factors: Any = self._plain.copy()
+        factors = self._plain.copy()
         factors.update(self._added)
         return self._store.search_terms(factors, top_k=depth, filters=filters)
 

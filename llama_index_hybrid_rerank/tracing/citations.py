@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from llama_index.core.base.response.schema import (
     AsyncStreamingResponse,
@@ -12,38 +13,77 @@ from llama_index.core.schema import NodeWithScore
 
 from llama_index_hybrid_rerank.compat.engines import when_streamed
 
-_CITATION = re.compile(r"\[(?:(?:source|fonte)s? )?(\d[\d ,;–-]{0,60})\]", re.IGNORECASE)
+_NAMED = r"(?:(?:source|fonte|fuente|passage|trecho)s?:? |\^)?"
+_NUMBERS = rf"{_NAMED}\d{{1,9}}(?:(?:[ ,;–-]{{1,3}}|,? (?:and|e|y) ){_NAMED}\d{{1,9}}){{0,30}}"
+# Code is matched only to be passed over: `rows[1]` cites nothing.
+_CODE_OR_MARK = re.compile(
+    rf"```.*?```|`[^`\n]*`|(?P<mark> ?[\[【] ?(?P<numbers>{_NUMBERS})[ ,]{{0,2}}[\]】])",
+    re.IGNORECASE | re.DOTALL,
+)
 _NUMBER_OR_RANGE = re.compile(r"(\d+)(?: ?[–-] ?(\d+))?")
 _SOURCE_LABEL = re.compile(r"\ASource \d+:\n")
+_ROUND = str.maketrans("[]【】", "()()")
+
+_Answer = Response | StreamingResponse | AsyncStreamingResponse
 
 
-def cited_positions(answer: str, source_count: int) -> list[int]:
-    """The numbers in marks such as [2], [1, 3] and [1-3] that name a source, each once."""
+class Cited(NamedTuple):
+    numbers: list[int]  # each once, in the answer's order
+    invalid: int  # how many other numbers and ranges it gives
+
+
+def citations_in(answer: str, source_count: int) -> Cited:
+    """The numbers in marks such as [2], [1, 3] and [1-3] that name a source."""
     cited: list[int] = []
-    for mark in _CITATION.findall(answer):
-        for first, last in _NUMBER_OR_RANGE.findall(mark):
+    invalid = set()
+    for mark in _CODE_OR_MARK.finditer(answer):
+        for first, last in _NUMBER_OR_RANGE.findall(mark["numbers"] or ""):
             if 1 <= int(first) <= int(last or first) <= source_count:
                 cited += range(int(first), int(last or first) + 1)
-    return list(dict.fromkeys(cited))
+            else:
+                invalid.add((first, last))
+    return Cited(list(dict.fromkeys(cited)), len(invalid))
+
+
+def without_marks(answer: str) -> str:
+    return _CODE_OR_MARK.sub(lambda found: "" if found["mark"] else found[0], answer)
+
+
+def unlike_marks(passage: str, source_count: int) -> str:
+    """With its own references, which an LLM would pass on as citations, in round brackets."""
+
+    def rounded(found: re.Match[str]) -> str:
+        number, before = found["numbers"] or "", passage[max(found.start() - 1, 0) : found.start()]
+        is_index = found[0][0] != " " and (before.isalnum() or before in ("_", "]"))
+        if is_index or not (number.isdigit() and 1 <= int(number) <= source_count):
+            return found[0]
+        return found[0].translate(_ROUND)
+
+    return _CODE_OR_MARK.sub(rounded, passage)
+
+
+def when_written(response: _Answer, read: Callable[[str], None]) -> None:
+    """Give `read` the answer: now, or when its stream has been read."""
+    if isinstance(response, Response):
+        read(response.response or "")
+    else:
+        when_streamed(response, read)
 
 
 def when_answered(
     response: object, passages: Sequence[NodeWithScore], report: Callable[[list[int]], None]
 ) -> None:
     """Report the ranks of the cited `passages`: now, or when a streamed answer has been read."""
-    if not isinstance(response, Response | StreamingResponse | AsyncStreamingResponse):
+    if not isinstance(response, _Answer):
         return
     sources = response.source_nodes
 
     def read(answer: str) -> None:
-        if numbers := cited_positions(answer, len(sources)):
+        if numbers := citations_in(answer, len(sources)).numbers:
             ranks = _passage_ranks(sources, passages)
             report(list(dict.fromkeys(ranks[number - 1] for number in numbers)))
 
-    if isinstance(response, Response):
-        read(response.response or "")
-    else:
-        when_streamed(response, read)
+    when_written(response, read)
 
 
 def _passage_ranks(

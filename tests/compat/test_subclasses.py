@@ -9,10 +9,6 @@ from llama_index.core.retrievers import BaseRetriever, QueryFusionRetriever
 from llama_index_hybrid_rerank import HybridFusionRetriever
 from tests.retrievers.hybrid.parts import Fixed
 
-# `HybridFusionRetriever` skips the constructor of `QueryFusionRetriever`, which sets these. Only
-# private methods read them, and only the hooks that it overrides lead to those.
-UNSET = {"_llm", "_retriever_weights"}
-
 
 def own_members(kind):
     return {name for name in vars(kind) if not name.startswith(("__", "_abc_"))}
@@ -20,7 +16,7 @@ def own_members(kind):
 
 def test_the_stock_fusions_constructor_sets_no_attribute_that_we_do_not_know_of():
     stock, ours = QueryFusionRetriever([Fixed("a")]), HybridFusionRetriever([Fixed("a")])
-    assert {name for name in vars(stock) if not hasattr(ours, name)} == UNSET
+    assert {name for name in vars(stock) if not hasattr(ours, name)} == set()
 
 
 def test_the_stock_fusions_constructor_takes_no_option_that_ours_lacks():

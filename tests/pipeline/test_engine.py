@@ -304,7 +304,12 @@ def test_with_config_keeps_an_updated_prompt_of_the_reranker(plain_index, llm):
 
 @pytest.mark.parametrize(
     ("name", "ending"),
-    [("embed_modle", "'embed_modle'"), ("option", "'option'"), ("langauge", "use language")],
+    [
+        ("embed_modle", "use embed_model"),
+        ("embed_size", "'embed_size'"),
+        ("option", "'option'"),
+        ("langauge", "use language"),
+    ],
 )
 def test_a_mistaken_option_gets_the_near_name_or_none(plain_index, name, ending):
     with pytest.raises(ConfigurationError, match=f"{ending}$"):

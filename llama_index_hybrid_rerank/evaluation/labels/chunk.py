@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from llama_index.core.schema import BaseNode, MetadataMode
 
-from llama_index_hybrid_rerank.chunking.nodes import header_paths
+from llama_index_hybrid_rerank.chunking.nodes import SECTION_KEYS, header_paths
 from llama_index_hybrid_rerank.chunking.outline import find_sections, with_plain_newlines
 from llama_index_hybrid_rerank.evaluation.text import words
 from llama_index_hybrid_rerank.support.forks import cached_property
@@ -18,7 +18,6 @@ _ID_KEYS = ("doc_id", "document_id")
 _PATH_KEYS = ("file_path", "source", "url", "file_name", "filename")
 _EXTENSION = re.compile(r"(?<=[^/])\.[a-z][a-z0-9]{1,4}$")
 _PART = re.compile(r"_part_\d+$")  # What SimpleDirectoryReader(filename_as_id=True) appends.
-_SECTION_KEYS = ("section", "heading", "header")
 _NUMBERING = re.compile(
     r"^\W*(?:\d+(?:\.\d+)*|[IVXLC]+[.)]|(?i:cap[ií]tulo|t[ií]tulo|se[cç][aã]o|chapter|section)"
     r"\s+(?:\d+|[IVXLC]+))[\s.):–—-]+"
@@ -99,7 +98,7 @@ def own_sections(chunk: Chunk) -> set[str]:
     """The sections that a chunk shows by itself, in its metadata or by headings in its text."""
     metadata = chunk.node.metadata
     titles = [title for path in header_paths(chunk.node) for title in path]
-    titles += [metadata[key] for key in _SECTION_KEYS if isinstance(metadata.get(key), str)]
+    titles += [metadata[key] for key in SECTION_KEYS if isinstance(metadata.get(key), str)]
     if "page_label" in metadata:
         titles.append(f"page {metadata['page_label']}")
     for section in find_sections(with_plain_newlines(chunk.text)):

@@ -116,20 +116,18 @@ class Recording:
         """What `engine.retrieve` would return, and an estimate of the seconds it would take."""
         if (other := self.under(Fusion.of(engine.config))) is not self:
             return other.replay(engine)
-        count, stages = engine.retriever.similarity_top_k, engine.node_postprocessors
+        count = engine.retriever.similarity_top_k
         entries = ranking.first(self.fused(Fusion.of(engine.config), count), count)
         seconds = self.search_seconds
         if (reranker := engine.reranker) is not None:
             pool = self.pool(entries, reranker)
             entries = ranking.first(self.reranked(entries, pool, reranker), reranker.top_n)
             seconds += len(pool) * self.model_seconds / max(len(self.scores), 1)
-            stages = stages[1:]
         hits = [scored_hit(self.nodes[entry.key], entry) for entry in entries]
         hits = interpreted(hits, self._taken_for)
         started = perf_counter()
         with asking(self.question):
-            for later in stages:
-                hits = later.postprocess_nodes(hits, QueryBundle(self.question.text))
+            hits = engine._after_reranking(hits, QueryBundle(self.question.text))
         return hits, seconds + perf_counter() - started
 
 

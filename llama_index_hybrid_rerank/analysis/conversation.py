@@ -18,9 +18,10 @@ _TURN_WEIGHTS = (1.0, 0.4, 0.2)  # the latest first
 _MOST_PER_TERM, _MOST_PER_TURN = 0.3, 1.2  # where a term of the question has 1
 _TERMS_PER_TURN = 24
 _VECTOR_WEIGHT = 0.3  # and less beside a question of more than three terms
-_OUTWEIGHING = 8  # the question has no subject at all
+_UNLESS_REFERRING, _OUTWEIGHING = 0.6, 8  # of all that; the latter if it has no subject at all
 _RERANKED_TERMS = 6  # a question with this many tells a reranker enough
 _BEARS_ON = 0.3  # the share of the question's terms that such a passage holds
+_ON_THE_SUBJECT, _SURELY = 0.5, 3  # a share or a count of an earlier one's; fewer are chance
 
 # Words that name no subject, and those that point to an earlier one. Other languages do without.
 _TALK_WORDS = (
@@ -53,15 +54,17 @@ class Context:
     def __init__(self, question: str, earlier: Iterable[str], analyzer: Analyzer) -> None:
         asked, own = set(analyzer(question)), _words(question, analyzer).keys()
         self._talk, self._refers = asked - own, bool(_REFERRING.search(question))
-        scale = 1 if own else _OUTWEIGHING
+        scale = (1 if self._refers else _UNLESS_REFERRING) if own else _OUTWEIGHING
         self.factors: dict[str, float] = defaultdict(float)
         self._words: dict[str, str] = {}
+        self._turns: list[Set[str]] = []
         texts = []
         spelled = ((turn, _words(turn, analyzer)) for turn in earlier)
         telling = (pair for pair in spelled if pair[1])
         for weight, (turn, words) in zip(_TURN_WEIGHTS, telling, strict=False):
             texts.append(turn)
             new = list(islice((term for term in words if term not in asked), _TERMS_PER_TURN))
+            self._turns.append(frozenset(new))
             for term in new:
                 self.factors[term] += (
                     scale * weight * min(_MOST_PER_TERM, _MOST_PER_TURN / len(new))
@@ -85,8 +88,10 @@ class Context:
             bears = [True] * len(bears)
         support: dict[str, float] = defaultdict(float)
         for rank, held in enumerate(best_hits, 1):
-            for term in self.factors.keys() & held if bears[rank - 1] else ():
-                support[term] += self.factors[term] / rank
+            for turn in self._turns if bears[rank - 1] else ():
+                if len(shared := turn & held) >= min(_ON_THE_SUBJECT * len(turn), _SURELY):
+                    for term in shared:
+                        support[term] += self.factors[term] / rank
         return " ".join(self._words_by(support, max(_RERANKED_TERMS - len(asked), 0)))
 
     def _words_by(self, weights: Mapping[str, float], count: int) -> list[str]:

@@ -34,6 +34,8 @@ def notes(stage: StageEvent) -> list[str]:
     ]
     said += [f"synonyms: {a} = {', '.join(b)}" for a, b in details.get("synonyms", {}).items()]
     said += [f"phrase: {phrase}" for phrase in details.get("phrases", ())]
+    if earlier := details.get("earlier_terms"):
+        said.append(f"from earlier turns: {', '.join(earlier)}")
     if question := details.get("question"):
         said.append(f"read as: {question}")
     if limit := details.get("max_per_document"):

@@ -13,6 +13,7 @@ from llama_index_hybrid_rerank.compat.engines import (
     combined_retrievers,
     configured_llm,
     is_streaming,
+    llm_of,
     postprocessors_of,
     when_streamed,
     wrapped_parts,
@@ -30,6 +31,11 @@ def test_settings_keep_the_llm_in_a_field_that_starts_empty(monkeypatch):
 @pytest.mark.parametrize("streaming", [False, True])
 def test_a_synthesizer_records_whether_it_streams(streaming):
     assert is_streaming(get_response_synthesizer(streaming=streaming)) is streaming
+
+
+def test_a_synthesizer_keeps_its_llm():
+    llm = ScriptedLLM()
+    assert llm_of(get_response_synthesizer(llm=llm)) is llm
 
 
 def test_a_query_engine_reads_its_parts_from_three_attributes_at_each_query():

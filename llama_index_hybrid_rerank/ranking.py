@@ -9,7 +9,7 @@ and then the reranker. Its score is that strength pressed into 0-1.
 import math
 import sys
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from functools import lru_cache
 from itertools import islice
 from operator import add
@@ -168,6 +168,18 @@ def reranked(
         sides = zip(min_max(_first_stage(kept)), min_max(reranker.for_blending(model)), strict=True)
         model = [blend * found + (1 - blend) * judged for found, judged in sides]
     return _ordered(kept, model, strengths=False)
+
+
+def with_blanks_last(
+    entries: Sequence[Entry], blank: Set[Any], scores: Scores, reranker: Reranker, text: Texts
+) -> list[Entry]:
+    """`reranked`. The `blank` keys take no part in a blend, so that no weight can lift them."""
+    readable = [entry for entry in entries if entry.key not in blank]
+    order = reranked(readable, scores, reranker, text)
+    if len(order) < len(readable):  # They are no better than what the model dropped.
+        return order
+    lowest = min([0.0, *(entry.score or 0.0 for entry in order)])
+    return order + [Entry(entry.key, lowest) for entry in entries if entry.key in blank]
 
 
 def weighed(

@@ -137,11 +137,10 @@ class Candidates:
         ]
 
     def text(self, position: int) -> str:
-        return text_of(self._hits[position].node)
+        return text_of(self.node(position))
 
-    def pool(self, size: int | None) -> list[int]:
-        """The positions of the hits that a reranker reads, with a pool of this size."""
-        return [entry.key for entry in ranking.pool(self.entries, size, self.text)]
+    def node(self, position: int) -> BaseNode:
+        return self._hits[position].node
 
     def hits_in(self, order: Sequence[ranking.Entry]) -> list[NodeWithScore]:
         """Copies of the hits, in this order and with its scores."""

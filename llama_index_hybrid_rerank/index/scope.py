@@ -12,6 +12,7 @@ from llama_index.core.vector_stores.types import VectorStoreQuery
 
 from llama_index_hybrid_rerank.errors import ConfigurationError, FilterError
 from llama_index_hybrid_rerank.filters.ids import within_ids
+from llama_index_hybrid_rerank.index.backends import own_search_of
 from llama_index_hybrid_rerank.index.view import IndexView
 from llama_index_hybrid_rerank.results import text_of
 
@@ -98,8 +99,21 @@ def checked_store_kwargs(kwargs: object) -> dict[str, Any]:
 
 
 def may_restrict(view: IndexView, kwargs: Mapping[str, Any]) -> bool:
-    """Nested settings may hold anything, in a store that we do not know."""
+    """A search of the user's own can make anything of any key, as others' can of a nested one."""
+    store = view.backend.store
+    if kwargs and _has_only_own_aquery(store):
+        raise FilterError(
+            f"{type(store).__name__} may read vector_store_kwargs in its aquery, and both searches "
+            "call query. Override that too, or pass the restriction as filters=."
+        )
     return any(
-        key not in _SETTINGS or (isinstance(value, Mapping) and not view.backend.is_known)
+        key not in _SETTINGS
+        or own_search_of(store)
+        or (isinstance(value, Mapping) and not view.backend.is_known)
         for key, value in kwargs.items()
     )
+
+
+def _has_only_own_aquery(store: object) -> bool:
+    defining = (vars(kind).keys() & {"query", "aquery"} for kind in type(store).__mro__)
+    return next(filter(None, defining)) == {"aquery"}

@@ -31,6 +31,7 @@ from llama_index_hybrid_rerank.follow_ups import (
     latest_turns,
 )
 from llama_index_hybrid_rerank.index.lexical import refresh
+from llama_index_hybrid_rerank.index.scope import asking
 from llama_index_hybrid_rerank.pipeline import citing
 from llama_index_hybrid_rerank.pipeline.answering import not_found_message, not_found_response
 from llama_index_hybrid_rerank.pipeline.chat import (
@@ -227,8 +228,9 @@ class HybridQueryEngine(RetrieverQueryEngine):
         self, hits: list[NodeWithScore], question: QueryBundle
     ) -> list[NodeWithScore]:
         _, cutting, last = self._split_stages()
-        for part in cutting:
-            hits = part.postprocess_nodes(hits, query_bundle=question)
+        with asking(question.query_str):
+            for part in cutting:
+                hits = part.postprocess_nodes(hits, query_bundle=question)
         hits = self._retriever._opened(hits, question, self._config.top_n)
         for part in last:
             hits = part.postprocess_nodes(hits, query_bundle=question)
@@ -240,8 +242,9 @@ class HybridQueryEngine(RetrieverQueryEngine):
             hits = await self._retriever._with_objects_closed().aretrieve(question)
             for part in timed:
                 hits = await apostprocess(part, self._to_judge(hits, question), question)
-        for part in cutting:
-            hits = await apostprocess(part, hits, question)
+        with asking(question.query_str):
+            for part in cutting:
+                hits = await apostprocess(part, hits, question)
         hits = await self._retriever._aopened(hits, question, self._config.top_n)
         for part in last:
             hits = await apostprocess(part, hits, question)

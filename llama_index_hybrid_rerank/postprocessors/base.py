@@ -138,6 +138,16 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
         """Whether the model is spared this node, which then goes last."""
         return False
 
+    def _blank(self, entries: Sequence[ranking.Entry], node: Callable[[Any], BaseNode]) -> set[Any]:
+        return {one.key for one in entries if not one.pins and self._finds_blank(node(one.key))}
+
+    def _pool(
+        self, entries: Sequence[ranking.Entry], blank: set[Any], text: ranking.Texts
+    ) -> list[Any]:
+        """The keys of the passages that the model reads."""
+        readable = [entry for entry in entries if entry.key not in blank]
+        return [entry.key for entry in ranking.pool(readable, self.passages_read, text)]
+
     def _keeps_retrieval_score(self) -> bool:
         """Whether the nodes that come back carry the first stage's score."""
         return False
@@ -196,9 +206,8 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
             raise InputError(f"{self.class_name()} needs query_bundle= or query_str=")
         query = query_bundle.query_str
         given = Candidates(hits)
-        blank = {e.key for e in given.entries if not e.pins and self._finds_blank(hits[e.key].node)}
-        readable = [entry for entry in given.entries if entry.key not in blank]
-        read = [entry.key for entry in ranking.pool(readable, self.passages_read, given.text)]
+        blank = self._blank(given.entries, given.node)
+        read = self._pool(given.entries, blank, given.text)
         run = Run(query_bundle, [hits[at] for at in read])
         meant = interpretation_of(hits, query)
         if (glossed := meant.glossed()) != query:
@@ -214,7 +223,7 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
                     scores = dict(
                         zip(read, checked_scores(job.scores, len(read), self), strict=True)
                     )
-                    order = _ordered(given, blank, scores, self)
+                    order = ranking.with_blanks_last(given.entries, blank, scores, self, given.text)
                 except Exception as error:
                     count_overload("rerank", reranking.name, error)
                     if self.on_error == "raise":
@@ -271,19 +280,7 @@ class BaseRerank(CheckedOptions, PicklablePostprocessor):
         if not (known := [score for score in partial if score is not None]):
             return given.entries, {}
         filled = {at: min(0.0, *known) if score is None else score for at, score in scores.items()}
-        return _ordered(given, blank, filled, self), scores
-
-
-def _ordered(
-    given: Candidates, blank: set[int], scores: ranking.Scores, reranker: BaseRerank
-) -> list[ranking.Entry]:
-    """Blank passages take no part in a blend, so that no weight can lift them."""
-    readable = [entry for entry in given.entries if entry.key not in blank]
-    order = ranking.reranked(readable, scores, reranker, given.text)
-    if len(order) < len(readable):  # They are no better than what the model dropped.
-        return order
-    lowest = min([0.0, *(entry.score or 0.0 for entry in order)])
-    return order + [ranking.Entry(at, lowest) for at in sorted(blank)]
+        return ranking.with_blanks_last(given.entries, blank, filled, self, given.text), scores
 
 
 def with_retrieval_score(node: BaseNode, score: float | None) -> BaseNode:

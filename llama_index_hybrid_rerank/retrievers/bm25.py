@@ -211,6 +211,10 @@ class BM25Retriever(BaseRetriever):
         bm25s's `save` that change no result, such as `show_progress`.
         """
         check_bm25s_options("persist", kwargs, SAVING_FLAGS)
+        if isinstance(self._store, FollowingStore) and self._store.scope is not None:
+            raise ConfigurationError(
+                "What vector_store_kwargs allow cannot be saved; pass the restriction as filters="
+            )
         save_folder(
             checked_path(path),
             self._store,

@@ -174,3 +174,42 @@ def test_the_checked_store_of_another_scope_is_refused():
     for other in ({}, {"vector_store_kwargs": {"customer": "B"}}):
         with pytest.raises(ConfigurationError, match="other vector_store_kwargs"):
             engine_over(index, store=bm25_of(engine_over(index, **other)).store, **AS_A)
+
+
+def test_a_subclass_may_restrict_by_the_name_of_a_setting():
+    class ByType(TenantedDefault):
+        def query(self, query, query_type=None):
+            return super().query(query, **dict.fromkeys(AS_A["vector_store_kwargs"], query_type))
+
+    index = index_over(ByType())
+    found = engine_over(index, vector_store_kwargs={"query_type": "A"}).retrieve("pump")
+    assert {hit.metadata["tenant"] for hit in found} == {"A"}
+
+
+def test_keywords_that_only_aquery_would_read_are_refused():
+    class AsyncOnly(SimpleVectorStore):
+        async def aquery(self, query, **kwargs):
+            raise AssertionError
+
+    with pytest.raises(FilterError, match="aquery"):
+        engine_over(index_over(AsyncOnly()), **AS_A)
+
+
+def test_a_scope_is_not_saved_as_if_it_were_the_store(index, tmp_path):
+    with pytest.raises(ConfigurationError, match="filters="):
+        bm25_of(engine_over(index, **AS_A)).persist(tmp_path)
+
+
+async def test_parents_are_confirmed_near_the_question():
+    class Asked(SimpleVectorStore):
+        def query(self, query, only=None):
+            found = super().query(query)
+            return found if query.query_str == only else replace(found, ids=[], similarities=[])
+
+    docstore = StorageContext.from_defaults().docstore
+    chunker = ParentChildChunker(docstore=docstore, chunk_size=4, tokenizer=str.split)
+    children = chunker([Document(text="The pump hums. Its code is 9911. Oil runs out.")])
+    index = index_over(Asked(), children, docstore=docstore)
+    engine = engine_over(index, parents=True, vector_store_kwargs={"only": "pump"})
+    for hits in (engine.retrieve("pump"), await engine.aretrieve("pump")):
+        assert ids(hits) == [children[0].parent_node.node_id]

@@ -167,8 +167,10 @@ def _score(
     question: Question, engine: HybridQueryEngine, reranker: BaseRerank, judge: Judge
 ) -> _Scored:
     with asking(question), stage("query", "calibrate", query=question.text) as query:
-        hits = engine.retriever.retrieve(question.text)
-        nodes = [hits[at].node for at in Candidates(hits).pool(reranker.passages_read)]
+        hits = engine.retriever._with_objects_closed().retrieve(question.text)
+        given = Candidates(hits)
+        blank = reranker._blank(given.entries, given.node)
+        nodes = list(map(given.node, reranker._pool(given.entries, blank, given.text)))
         refuse_degraded(query.failures)
         meant = interpretation_of(hits, question.text)
         scores = (

@@ -16,7 +16,11 @@ from llama_index_hybrid_rerank.evaluation.questions import Question
 from llama_index_hybrid_rerank.evaluation.runner import asking
 from llama_index_hybrid_rerank.evaluation.tuning.grid import Fusion
 from llama_index_hybrid_rerank.pipeline import HybridQueryEngine
-from llama_index_hybrid_rerank.postprocessors.base import BaseRerank, checked_scores
+from llama_index_hybrid_rerank.postprocessors.base import (
+    BaseRerank,
+    checked_scores,
+    with_retrieval_score,
+)
 from llama_index_hybrid_rerank.results import (
     document_of,
     interpreted,
@@ -101,7 +105,7 @@ class Recording:
             self.scores.update(zip(missing, scores, strict=True))
 
     def pool(self, entries: Sequence[ranking.Entry], reranker: BaseRerank) -> list[str]:
-        return [entry.key for entry in ranking.pool(entries, reranker.passages_read, self.text)]
+        return reranker._pool(entries, reranker._blank(entries, self.nodes.__getitem__), self.text)
 
     def reranked(
         self, entries: Sequence[ranking.Entry], pool: Sequence[str], reranker: BaseRerank
@@ -109,7 +113,8 @@ class Recording:
         """What the reranker would return, before its cut."""
         self.score(reranker, pool)
         scores = {key: self.scores[key] for key in pool}
-        order = ranking.reranked(entries, scores, reranker, self.text)
+        blank = reranker._blank(entries, self.nodes.__getitem__)
+        order = ranking.with_blanks_last(entries, blank, scores, reranker, self.text)
         return ranking.passing(order, scores, reranker.min_score)
 
     def replay(self, engine: HybridQueryEngine) -> tuple[list[NodeWithScore], float]:
@@ -119,11 +124,14 @@ class Recording:
         count = engine.retriever.similarity_top_k
         entries = ranking.first(self.fused(Fusion.of(engine.config), count), count)
         seconds = self.search_seconds
+        nodes = self.nodes
         if (reranker := engine.reranker) is not None:
+            if reranker._keeps_retrieval_score():
+                nodes = {e.key: with_retrieval_score(nodes[e.key], e.score) for e in entries}
             pool = self.pool(entries, reranker)
             entries = ranking.first(self.reranked(entries, pool, reranker), reranker.top_n)
             seconds += len(pool) * self.model_seconds / max(len(self.scores), 1)
-        hits = [scored_hit(self.nodes[entry.key], entry) for entry in entries]
+        hits = [scored_hit(nodes[entry.key], entry) for entry in entries]
         hits = interpreted(hits, self._taken_for)
         started = perf_counter()
         with asking(self.question):

@@ -43,7 +43,7 @@ def example_index():
 
 
 class StandInLLM(CustomLLM):
-    """Not a language model: it gives a prepared reply, or else quotes the first passage."""
+    """Not a language model: it gives a prepared reply, or quotes and cites the first passage."""
 
     reply: str | None = None
 
@@ -60,8 +60,9 @@ class StandInLLM(CustomLLM):
 
 
 def _first_passage(prompt):
-    """The first paragraph of the context that is neither metadata nor a heading."""
-    paragraphs = prompt.split("---------------------\n")[1].split("\n\n")
+    """The first paragraph of the context that is neither a number, metadata nor a heading."""
+    context = re.split(r"-{20,}\n", prompt)[1]  # a query's prompt and a chat's both rule it off
+    paragraphs = context.removeprefix("[1]\n").split("\n\n")
     return next(text for text in paragraphs if not re.match(r"#|\w+: ", text)) + " [1]"
 
 

@@ -5,29 +5,39 @@ import gc
 import json
 import os
 import secrets
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import Body, Depends, FastAPI, HTTPException, Request
 from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from llama_index.core import SimpleDirectoryReader, VectorStoreIndex
 from llama_index.core.base.response.schema import AsyncStreamingResponse
-from llama_index.core.query_engine import BaseQueryEngine
 from llama_index.core.vector_stores import MetadataFilter, MetadataFilters
 from llama_index.embeddings.huggingface import HuggingFaceEmbedding
 from llama_index.llms.openai_like import OpenAILike
+from pydantic import BaseModel, Field
 
 from llama_index_hybrid_rerank import RecursiveChunker, Signals, hybrid_query_engine
+from llama_index_hybrid_rerank.pipeline import HybridQueryEngine
+from llama_index_hybrid_rerank.pipeline.chat import StreamingChatResponse
 from llama_index_hybrid_rerank.tracing import Snapshot
 
 LANGUAGE = "pt"
 EMBEDDING = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
+Question = Annotated[str, Body(embed=True, min_length=1, max_length=2000)]
+Answer = AsyncStreamingResponse | StreamingChatResponse
+
+
+class Turn(BaseModel):
+    role: Literal["user", "assistant"]  # never "system": the instructions are the service's
+    content: str = Field(max_length=8000)
+
 
 def create_app(
-    engine_for: Callable[[MetadataFilters], BaseQueryEngine],
+    engine_for: Callable[[MetadataFilters], HybridQueryEngine],
     tenants_by_key: Mapping[str, str],
     signals: Signals,
     max_searches: int = 64,
@@ -44,20 +54,15 @@ def create_app(
                 return MetadataFilters(filters=[MetadataFilter(key="tenant", value=tenant)])
         raise HTTPException(401, "Unknown key")
 
-    async def answer(question: str, filters: MetadataFilters) -> AsyncStreamingResponse:
+    async def in_turn(ask: Callable[[], Awaitable[Answer]]) -> Answer:
         async with turnstile:  # few start at a time, so that in a burst we see who has left
             await asyncio.sleep(0)
-        return await engine_for(filters).aquery(question)
+        return await ask()
 
-    @app.post("/query")
-    async def query(
-        request: Request,
-        filters: Annotated[MetadataFilters, Depends(permission)],
-        question: Annotated[str, Body(embed=True, min_length=1, max_length=2000)],
-    ) -> StreamingResponse:
+    async def reply(request: Request, ask: Callable[[], Awaitable[Answer]]) -> StreamingResponse:
         if len(searches) >= max_searches:  # more than this process can answer even unreranked
             raise HTTPException(**busy)
-        searches.add(answering := asyncio.create_task(answer(question, filters)))
+        searches.add(answering := asyncio.create_task(in_turn(ask)))
         # The body has been read, so the next message says that the client has left.
         leaving = asyncio.create_task(request.receive())
         try:
@@ -72,6 +77,27 @@ def create_app(
             answering.cancel()
             leaving.cancel()
 
+    @app.post("/query")
+    async def query(
+        request: Request,
+        filters: Annotated[MetadataFilters, Depends(permission)],
+        question: Question,
+    ) -> StreamingResponse:
+        return await reply(request, lambda: engine_for(filters).aquery(question))
+
+    @app.post("/chat")
+    async def chat(
+        request: Request,
+        filters: Annotated[MetadataFilters, Depends(permission)],
+        question: Question,
+        history: Annotated[list[Turn], Body(default_factory=list, max_length=20)],
+    ) -> StreamingResponse:
+        """The client keeps the conversation, so any worker can answer and none can mix two up."""
+        turns = [turn.model_dump() for turn in history]
+        return await reply(
+            request, lambda: engine_for(filters).as_chat_engine().astream_chat(question, turns)
+        )
+
     @app.get("/signals")
     async def snapshot() -> Snapshot:
         return signals.snapshot()
@@ -79,14 +105,16 @@ def create_app(
     return app
 
 
-async def lines(response: AsyncStreamingResponse) -> AsyncIterator[str]:
-    """The sources, the answer piece by piece, and a mark that it was not cut short."""
-    marks = {mark: mark in (response.metadata or {}) for mark in ("not_found", "degraded")}
+async def lines(response: Answer) -> AsyncIterator[str]:
+    """The sources, the answer piece by piece, and what it cites, if it was not cut short."""
+    metadata = response.metadata or {}
+    marks = {mark: mark in metadata for mark in ("not_found", "degraded")}
     files = [hit.metadata.get("file_name") for hit in response.source_nodes]
     yield json.dumps({"sources": files, **marks}) + "\n"
     async for text in response.async_response_gen():
         yield json.dumps({"text": text}) + "\n"
-    yield json.dumps({"done": True}) + "\n"
+    cited = {"citations": metadata["citations"]} if "citations" in metadata else {}
+    yield json.dumps({"done": True, **cited}) + "\n"
 
 
 def calm_the_collector() -> None:
@@ -121,6 +149,7 @@ def from_environment() -> FastAPI:
         language=LANGUAGE,
         llm=llm,
         streaming=True,
+        citations=True,
         timeout=1,
         deadline=2,
         on_error="degrade",

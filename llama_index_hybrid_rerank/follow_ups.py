@@ -74,7 +74,8 @@ def _message(turn: object) -> ChatMessage:
     if isinstance(turn, Mapping) and turn.keys() >= {"role", "content"}:
         role, content = turn["role"], turn["content"]
         if role in list(MessageRole) and isinstance(content, str | None):
-            return ChatMessage(role=role, content=content)
+            calls = {key: turn[key] for key in ("tool_calls", "tool_call_id") if turn.get(key)}
+            return ChatMessage(role=role, content=content, additional_kwargs=calls)
     raise InputError(
         'A turn of a history is a ChatMessage, or a mapping such as {"role": "user", "content": '
         f'"text"}}, not {reprlib.repr(turn)}'

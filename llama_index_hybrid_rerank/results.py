@@ -25,6 +25,7 @@ class Interpretation(NamedTuple):
     corrections: Mapping[str, str] = {}
     is_foreign: bool = False  # then they are cognates: good for BM25, and noise to a model
     subject: str = ""  # the words of earlier turns that a follow-up leaves out
+    is_mere_talk: bool = False  # as "tell me more" is; then the subject stands in its place
 
     @property
     def corrected(self) -> str:
@@ -47,6 +48,8 @@ class Interpretation(NamedTuple):
         return self._on_the_subject(with_corrections(self.meant.as_in(passage), kept))
 
     def _on_the_subject(self, question: str) -> str:
+        if self.is_mere_talk:
+            return self.subject
         return f"{question} {self.subject}" if self.subject else question
 
     def _guesses(self) -> list[tuple[str, str]]:

@@ -4,13 +4,12 @@ All of them together weigh about as much as one word of the question. That settl
 "e o prazo?", and cannot outvote a question that has a subject of its own.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import islice
 
 from llama_index_hybrid_rerank.analysis.analyzer import Analyzer
-from llama_index_hybrid_rerank.analysis.characters import strip_accents
+from llama_index_hybrid_rerank.analysis.cues import has_pronoun, is_aspect, is_talk, opens_with_link
 
 JUDGED_HITS = 5
 
@@ -18,28 +17,32 @@ _TURN_WEIGHTS = (1.0, 0.4, 0.2)  # the latest first
 _MOST_PER_TERM, _MOST_PER_TURN = 0.3, 1.2  # where a term of the question has 1
 _TERMS_PER_TURN = 24
 _VECTOR_WEIGHT = 0.3  # and less beside a question of more than three terms
-_UNLESS_REFERRING, _OUTWEIGHING = 0.6, 8  # of all that; the latter if it has no subject at all
+# These multiply all that, by how far the question leans on the conversation.
+_ON_ITS_OWN, _POINTING_BACK, _ONLY_AN_ASPECT, _ONLY_TALK = 0.6, 1.0, 2.0, 8.0
 _RERANKED_TERMS = 6  # a question with this many tells a reranker enough
 _BEARS_ON = 0.3  # the share of the question's terms that such a passage holds
 _ON_THE_SUBJECT, _SURELY = 0.5, 3  # a share or a count of an earlier one's; fewer are chance
 
-# Words that name no subject, and those that point to an earlier one. Other languages do without.
-_TALK_WORDS = (
-    "again ahead also can clarify continue detail details elaborate else example examples expand "
-    "explain further give go good great hello hi know like mean more ok okay please really right "
-    "say summarize sure tell thank thanks understand want yes "
-    "bom boa certeza certo continue dar dá dê detalhe detalhes detalhar dia diga dizer entendi "
-    "exemplo exemplos explica explicar explique fala falar fale favor mais melhor novo obrigada "
-    "obrigado oi olá pode poderia quer quero resuma resumir saber sim "
-    "dime ejemplo gracias hola más mejor puedes"
-)
-_TALK = frozenset(strip_accents(_TALK_WORDS).split())
-_REFERRING = re.compile(
-    r"^\W*(?:and|but|so|then|what about|how about|e|mas|então|y|pero)\b|\bthat\W*$"
-    r"|\b(?:it|its|they|them|their|he|she|his|her|this|these|those"
-    r"|[dn]?el[ae]s?|[dn]?isso|[dn]?ess[ae]s?|eso|esto|ello)\b",
-    re.IGNORECASE,
-)
+
+class _Turn:
+    """A question, its terms with the words that gave them, and how far it leans on others."""
+
+    def __init__(self, text: str, analyzer: Analyzer) -> None:
+        self.text = text
+        self.terms: set[str] = set()
+        self.words: dict[str, str] = {}  # less talk
+        self.named: set[str] = set()  # less aspects too
+        for term, start, end in analyzer.spans(text):
+            self.terms.add(term)
+            if not is_talk(word := text[start:end]):
+                self.words.setdefault(term, word)
+                if not is_aspect(word):
+                    self.named.add(term)
+        if not self.named:
+            self.leaning = _ONLY_AN_ASPECT if self.words else _ONLY_TALK
+        else:
+            points_back = has_pronoun(text) or opens_with_link(text)
+            self.leaning = _POINTING_BACK if points_back else _ON_ITS_OWN
 
 
 class Context:
@@ -52,47 +55,50 @@ class Context:
     """
 
     def __init__(self, question: str, earlier: Iterable[str], analyzer: Analyzer) -> None:
-        asked, own = set(analyzer(question)), _words(question, analyzer).keys()
-        self._talk, self._refers = asked - own, bool(_REFERRING.search(question))
-        scale = (1 if self._refers else _UNLESS_REFERRING) if own else _OUTWEIGHING
+        self._asked = asked = _Turn(question, analyzer)
+        telling = (turn for text in earlier if (turn := _Turn(text, analyzer)).words)
+        turns = list(islice(telling, len(_TURN_WEIGHTS)))
         self.factors: dict[str, float] = defaultdict(float)
         self._words: dict[str, str] = {}
-        self._turns: list[Set[str]] = []
-        texts = []
-        spelled = ((turn, _words(turn, analyzer)) for turn in earlier)
-        telling = (pair for pair in spelled if pair[1])
-        for weight, (turn, words) in zip(_TURN_WEIGHTS, telling, strict=False):
-            texts.append(turn)
-            new = list(islice((term for term in words if term not in asked), _TERMS_PER_TURN))
-            self._turns.append(frozenset(new))
+        for weight, turn in zip(_TURN_WEIGHTS, turns, strict=False):
+            new = [term for term in turn.words if term not in asked.terms][:_TERMS_PER_TURN]
             for term in new:
-                self.factors[term] += (
-                    scale * weight * min(_MOST_PER_TERM, _MOST_PER_TURN / len(new))
-                )
-                self._words.setdefault(term, words[term])
-        self.text = "\n".join(texts)
-        self.vector_weight = scale * min(_VECTOR_WEIGHT, 1 / max(len(own), 1))
+                share = min(_MOST_PER_TERM, _MOST_PER_TURN / len(new))
+                self.factors[term] += asked.leaning * weight * share
+                self._words.setdefault(term, turn.words[term])
+        self.text = "\n".join(turn.text for turn in turns)
+        self.vector_weight = asked.leaning * min(_VECTOR_WEIGHT, 1 / max(len(asked.words), 1))
+        # The present subject began with the latest question that stood on its own.
+        start = next((at for at, one in enumerate(turns) if one.leaning == _ON_ITS_OWN), len(turns))
+        self._thread = turns[: start + 1]
+
+    def stand_in(self) -> str:
+        """What a reranker reads in place of mere talk, for which it would pass no passage."""
+        return "" if self._asked.words else " ".join(turn.text for turn in reversed(self._thread))
 
     def heaviest_words(self, count: int) -> list[str]:
         return self._words_by(self.factors, count)
 
-    def subject(self, asked: Set[str], best_hits: Sequence[Set[str]]) -> str:
+    def subject(self, searched: Set[str], best_hits: Sequence[Set[str]]) -> str:
         """The few earlier words that a reranker needs, from the terms of the question and its hits.
 
-        Only passages that bear on the question speak for a word, so none is added after a change of
-        subject, and a question that no passage answers still scores low.
+        Only passages that bear on the question speak for a word, so that none is added after a
+        change of subject, and a question that no passage answers still scores low.
         """
-        asked = asked - self._talk
-        bears = [len(asked & held) >= _BEARS_ON * len(asked) for held in best_hits]
-        if self._refers and not any(bears[:1]):  # it is asked in other words than the answer has
+        asked = self._asked
+        named = searched - (asked.terms - asked.named)
+        bears = [len(named & held) >= _BEARS_ON * len(named) for held in best_hits]
+        if has_pronoun(asked.text) and not any(bears[:1]):  # the answer has other words
             bears = [True] * len(bears)
         support: dict[str, float] = defaultdict(float)
-        for rank, held in enumerate(best_hits, 1):
-            for turn in self._turns if bears[rank - 1] else ():
-                if len(shared := turn & held) >= min(_ON_THE_SUBJECT * len(turn), _SURELY):
-                    for term in shared:
-                        support[term] += self.factors[term] / rank
-        return " ".join(self._words_by(support, max(_RERANKED_TERMS - len(asked), 0)))
+        for turn in self._thread:
+            terms = (turn.named or turn.words.keys()) & self.factors.keys()
+            for rank, held in enumerate(best_hits, 1):
+                is_on_it = len(terms & held) >= min(_ON_THE_SUBJECT * len(terms), _SURELY)
+                for term in terms & held if is_on_it and bears[rank - 1] else ():
+                    support[term] += self.factors[term] / rank
+        room = _RERANKED_TERMS - len(searched - (asked.terms - asked.words.keys()))
+        return " ".join(self._words_by(support, max(room, 0)))
 
     def _words_by(self, weights: Mapping[str, float], count: int) -> list[str]:
         """The words of the heaviest terms, in the order in which they were said."""
@@ -104,14 +110,5 @@ class Context:
 def borrowed_words(rewrite: str, question: str, conversation: str, analyzer: Analyzer) -> str:
     """The words that a rewrite took from the conversation, and not those that an LLM made up."""
     taken = set(analyzer(conversation)).difference(analyzer(question))
-    words = _words(rewrite, analyzer)
+    words = _Turn(rewrite, analyzer).words
     return " ".join(islice(dict.fromkeys(words[t] for t in words if t in taken), _RERANKED_TERMS))
-
-
-def _words(text: str, analyzer: Analyzer) -> dict[str, str]:
-    """Each term that is more than talk, and the word that first gave it."""
-    words: dict[str, str] = {}
-    for term, start, end in analyzer.spans(text):
-        if strip_accents(text[start:end].lower()) not in _TALK:
-            words.setdefault(term, text[start:end])
-    return words

@@ -1,5 +1,6 @@
 """The chat engine that `as_chat_engine` returns."""
 
+import sys
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,7 +19,7 @@ from llama_index.core.chat_engine.types import (
     ChatMode,
     StreamingAgentChatResponse,
 )
-from llama_index.core.llms import LLM, ChatMessage, ChatResponse, MessageRole
+from llama_index.core.llms import ChatMessage, ChatResponse, MessageRole
 from llama_index.core.memory import BaseMemory, ChatMemoryBuffer
 from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.schema import QueryBundle
@@ -26,7 +27,7 @@ from llama_index.core.tools import ToolOutput
 
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.follow_ups import History, checked_history
-from llama_index_hybrid_rerank.pipeline.chat_prompts import ChatPrompts, history_limit
+from llama_index_hybrid_rerank.pipeline.chat_prompts import ChatPrompts
 from llama_index_hybrid_rerank.stores.text import check_query
 
 
@@ -59,6 +60,7 @@ class HybridChatEngine(BaseChatEngine):
     ) -> None:
         self._answering_with, self._question_after = answering_with, question_after
         self._prompts, self._memory = prompts, memory
+        self._conversation = object()  # a stream that outlasts it must not write into the next
 
     @property
     def callback_manager(self) -> CallbackManager:
@@ -69,6 +71,7 @@ class HybridChatEngine(BaseChatEngine):
         return list(self._memory.get_all())
 
     def reset(self) -> None:
+        self._conversation = object()
         self._memory.reset()
 
     @trace_method("chat")
@@ -88,12 +91,14 @@ class HybridChatEngine(BaseChatEngine):
         self, message: str, chat_history: History | None = None
     ) -> StreamingChatResponse:
         response = self._ask(message, chat_history, streaming=True)
+        conversation = self._conversation
 
         def stream() -> ChatResponseGen:
             text = ""
             for token in _tokens(response):
                 yield ChatResponse(message=_said(text := text + token), delta=token)
-            self._memory.put(_said(text.strip()))
+            if conversation is self._conversation:
+                self._memory.put(_said(text.strip()))
             streamed.is_done = True
 
         streamed = StreamingChatResponse(chat_stream=stream(), **_sources(message, response))
@@ -104,12 +109,14 @@ class HybridChatEngine(BaseChatEngine):
         self, message: str, chat_history: History | None = None
     ) -> StreamingChatResponse:
         response = await self._aask(message, chat_history, streaming=True)
+        conversation = self._conversation
 
         async def stream() -> ChatResponseAsyncGen:
             text = ""
             async for token in _atokens(response):
                 yield ChatResponse(message=_said(text := text + token), delta=token)
-            await self._memory.aput(_said(text.strip()))
+            if conversation is self._conversation:
+                await self._memory.aput(_said(text.strip()))
             streamed.is_done = True
 
         streamed = StreamingChatResponse(achat_stream=stream(), **_sources(message, response))
@@ -118,36 +125,40 @@ class HybridChatEngine(BaseChatEngine):
     def _ask(self, message: str, given: History | None, *, streaming: bool) -> RESPONSE_TYPE:
         """A history that is given is never read back from the memory, where another's may be."""
         asked = ChatMessage(role=MessageRole.USER, content=check_query(message))
-        history = self._memory.get(input=message) if given is None else checked_history(given)
-        engine = self._engine(history, streaming)
-        response = engine.query(self._question_after(message, history))
+        if given is None:  # what a memory trims or adds for the LLM is not for the search
+            said, shown = self._memory.get_all(), self._memory.get(input=message)
+        else:
+            said = shown = checked_history(given)
+        response = self._engine(shown, streaming).query(self._question_after(message, said))
         if given is None:
             self._memory.put(asked)
         else:
-            self._memory.set([*history, asked])
+            self._conversation = object()
+            self._memory.set([*said, asked])
         return response
 
     async def _aask(self, message: str, given: History | None, *, streaming: bool) -> RESPONSE_TYPE:
         asked = ChatMessage(role=MessageRole.USER, content=check_query(message))
-        history = (
-            await self._memory.aget(input=message) if given is None else checked_history(given)
-        )
-        engine = self._engine(history, streaming)
-        response = await engine.aquery(self._question_after(message, history))
+        if given is None:
+            said, shown = await self._memory.aget_all(), await self._memory.aget(input=message)
+        else:
+            said = shown = checked_history(given)
+        response = await self._engine(shown, streaming).aquery(self._question_after(message, said))
         if given is None:
             await self._memory.aput(asked)
         else:
-            await self._memory.aset([*history, asked])
+            self._conversation = object()
+            await self._memory.aset([*said, asked])
         return response
 
     def _engine(self, history: Sequence[ChatMessage], streaming: bool) -> BaseQueryEngine:
         return self._answering_with(self._prompts.synthesizer(history, streaming=streaming))
 
 
-def conversation_memory(memory: BaseMemory | None, history: History | None, llm: LLM) -> BaseMemory:
-    if memory is None:
+def conversation_memory(memory: BaseMemory | None, history: History | None) -> BaseMemory:
+    if memory is None:  # with no limit, since the prompt takes what fits
         turns = checked_history(() if history is None else history)
-        return ChatMemoryBuffer.from_defaults(turns, token_limit=history_limit(llm))
+        return ChatMemoryBuffer.from_defaults(turns, token_limit=sys.maxsize)
     if not isinstance(memory, BaseMemory):
         raise ConfigurationError(
             f"memory= takes a LlamaIndex memory, not {type(memory).__name__}; for a list of turns, "

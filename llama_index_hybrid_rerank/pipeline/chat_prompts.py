@@ -1,7 +1,8 @@
 """What the LLM reads in a chat: LlamaIndex's context prompt, and the turns that fit beside it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.chat_engine.context import DEFAULT_CONTEXT_TEMPLATE, DEFAULT_REFINE_TEMPLATE
@@ -13,6 +14,7 @@ from llama_index.core.utils import get_tokenizer
 from llama_index_hybrid_rerank.errors import ConfigurationError
 from llama_index_hybrid_rerank.tracing.citations import without_marks
 
+_WINDOW_PARTS = 3  # the others are for the passages and the answer
 _TOKENS_PER_MESSAGE = 4  # its role and separators
 _INSTRUCTING = (MessageRole.SYSTEM, MessageRole.DEVELOPER)
 
@@ -30,13 +32,15 @@ class ChatPrompts:
     cites: bool
 
     def __post_init__(self) -> None:
+        if not all(isinstance(one, PromptTemplate) for one in self._templates()):
+            raise ConfigurationError("A context template is a string or a PromptTemplate")
         if "context_str" not in self._templates()[0].template_vars:
             raise ConfigurationError(
                 "context_template has no {context_str}, so the LLM would not see the passages"
             )
 
     def synthesizer(self, history: Sequence[ChatMessage], *, streaming: bool) -> BaseSynthesizer:
-        turns = _latest(history, history_limit(self.llm))
+        turns = _latest(history, self.llm.metadata.context_window // _WINDOW_PARTS)
         answering, refining = (self._prompt(one, turns) for one in self._templates())
         return CompactAndRefine(
             llm=self.llm,
@@ -57,42 +61,48 @@ class ChatPrompts:
         """Turns go in as values, so that a "{context_str}" that somebody typed stays text."""
         values: dict[str, str] = {}
 
-        def as_value(block: TextBlock, role: MessageRole) -> TextBlock:
+        def as_value(role: MessageRole, text: str) -> str:
             # An earlier answer's numbers name other passages than this turn's.
             is_stale = self.cites and role == MessageRole.ASSISTANT
             name = f"turn_text_{len(values)}"
-            values[name] = without_marks(block.text) if is_stale else block.text
-            return TextBlock(text=f"{{{name}}}")
-
-        def quoted(turn: ChatMessage) -> ChatMessage:
-            blocks = [
-                as_value(b, turn.role) if isinstance(b, TextBlock) else b for b in turn.blocks
-            ]
-            return turn.model_copy(update={"blocks": blocks})
+            values[name] = (is_stale and without_marks(text).strip()) or text
+            return f"{{{name}}}"
 
         instructions = context.template + self.system_prompt.strip()
         messages = [
             ChatMessage(role=self.llm.metadata.system_role, content=instructions),
             *self.prefix_messages,
-            *map(quoted, turns),
+            *(_with_texts(turn, partial(as_value, turn.role)) for turn in turns),
             ChatMessage(role=MessageRole.USER, content="{query_str}"),
         ]
         prompt = ChatPromptTemplate(messages, function_mappings=context.function_mappings)
         return prompt.partial_format(**context.kwargs, **values)
 
 
-def history_limit(llm: LLM) -> int:
-    """In tokens. The rest of the window is for the passages and the answer."""
-    return max(llm.metadata.context_window // 3, 1)
-
-
 def _latest(history: Sequence[ChatMessage], room: int) -> list[ChatMessage]:
-    """The latest turns that fit, from a user's turn on, and any instructions before them."""
-    tokenize, start = get_tokenizer(), len(history)
-    for at in reversed(range(len(history))):
-        room -= len(tokenize(history[at].content or "")) + _TOKENS_PER_MESSAGE
-        if room < 0:
+    """The latest turns that fit in `room` tokens, from a user's on, and any instructions."""
+    tokenize, half = get_tokenizer(), room // 2
+    kept: list[ChatMessage] = []
+    whole = 0
+    for turn in reversed(history):
+        size = len(tokenize(turn.content or ""))
+        if size > half and turn.role not in _INSTRUCTING:  # or it would push out all before it
+            turn, size = _with_texts(turn, partial(_start, share=half / size)), half
+        if (room := room - size - _TOKENS_PER_MESSAGE) < 0:
             break
-        if at == 0 or history[at].role == MessageRole.USER:
-            start = at
-    return [*(one for one in history[:start] if one.role in _INSTRUCTING), *history[start:]]
+        kept.append(turn)
+        if len(kept) == len(history) or turn.role == MessageRole.USER:
+            whole = len(kept)
+    before = history[: len(history) - whole]
+    return [*(one for one in before if one.role in _INSTRUCTING), *reversed(kept[:whole])]
+
+
+def _start(text: str, share: float) -> str:
+    return text[: int(len(text) * share)]
+
+
+def _with_texts(turn: ChatMessage, change: Callable[[str], str]) -> ChatMessage:
+    blocks = [
+        TextBlock(text=change(b.text)) if isinstance(b, TextBlock) else b for b in turn.blocks
+    ]
+    return turn.model_copy(update={"blocks": blocks})

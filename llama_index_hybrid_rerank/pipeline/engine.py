@@ -43,8 +43,10 @@ from llama_index_hybrid_rerank.pipeline.chat_prompts import ChatPrompts
 from llama_index_hybrid_rerank.pipeline.parts import Parts
 from llama_index_hybrid_rerank.pipeline.retriever import EngineRetriever
 from llama_index_hybrid_rerank.postprocessors.base import BaseRerank
+from llama_index_hybrid_rerank.results import interpretation_of
 from llama_index_hybrid_rerank.retrievers.hybrid import HybridFusionRetriever
 from llama_index_hybrid_rerank.retrievers.lexical_search import LexicalSearch
+from llama_index_hybrid_rerank.retrievers.objects import closed_links
 from llama_index_hybrid_rerank.rewriting.base import as_llm
 from llama_index_hybrid_rerank.stores.text import check_query
 from llama_index_hybrid_rerank.support.deadlines import Deadline
@@ -142,7 +144,7 @@ class HybridQueryEngine(RetrieverQueryEngine):
         """
         refuse_chat_options(others)
         prompts = ChatPrompts(
-            llm=as_llm(llm) or self._parts.llm or llm_of(self._response_synthesizer),
+            llm=as_llm(llm) or llm_of(self._response_synthesizer),
             callback_manager=self.callback_manager,
             system_prompt=system_prompt or "",
             prefix_messages=checked_history(prefix_messages or ()),
@@ -150,7 +152,7 @@ class HybridQueryEngine(RetrieverQueryEngine):
             context_refine_template=context_refine_template,
             cites=self._citation_prompt is not None,
         )
-        memory = conversation_memory(memory, chat_history, prompts.llm)
+        memory = conversation_memory(memory, chat_history)
         return HybridChatEngine(self._answering_with, self._question, prompts, memory)
 
     def refresh(self) -> None:
@@ -231,7 +233,7 @@ class HybridQueryEngine(RetrieverQueryEngine):
         with asking(question.query_str):
             for part in cutting:
                 hits = part.postprocess_nodes(hits, query_bundle=question)
-        hits = self._retriever._opened(hits, question, self._config.top_n)
+        hits = self._retriever._opened(hits, self._for_objects(hits, question), self._config.top_n)
         for part in last:
             hits = part.postprocess_nodes(hits, query_bundle=question)
         return hits
@@ -245,7 +247,9 @@ class HybridQueryEngine(RetrieverQueryEngine):
         with asking(question.query_str):
             for part in cutting:
                 hits = await apostprocess(part, hits, question)
-        hits = await self._retriever._aopened(hits, question, self._config.top_n)
+        hits = await self._retriever._aopened(
+            hits, self._for_objects(hits, question), self._config.top_n
+        )
         for part in last:
             hits = await apostprocess(part, hits, question)
         return hits
@@ -267,6 +271,13 @@ class HybridQueryEngine(RetrieverQueryEngine):
 
     def _to_judge(self, hits: list[NodeWithScore], question: QueryBundle) -> list[NodeWithScore]:
         return self._lexical(question).with_subject(question.query_str, hits)
+
+    def _for_objects(self, hits: list[NodeWithScore], question: QueryBundle) -> QueryBundle:
+        """Other engines know nothing of the conversation, so they are asked as a reranker is."""
+        if context_of(question) is None or not closed_links([hits]):
+            return question
+        judged = self._to_judge(hits, question)
+        return QueryBundle(interpretation_of(judged, question.query_str).glossed())
 
     def _lexical(self, question: QueryBundle) -> LexicalSearch:
         return self._retriever._lexical_retrievers()[0]._lexical_search(context_of(question))

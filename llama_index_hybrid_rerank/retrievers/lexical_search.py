@@ -93,7 +93,7 @@ class LexicalSearch:
 
     def context_after(self, question: str, earlier: Iterable[str]) -> Context | None:
         """What the `earlier` questions add, if anything. It asks nothing of the store."""
-        if len(question) > _LONGEST_FOLLOW_UP:
+        if not 0 < len(question.strip()) <= _LONGEST_FOLLOW_UP:
             return None
         others = (turn for turn in earlier if turn.split() != question.split())
         glossed = (self.reworded(turn).glossed() for turn in others)
@@ -103,7 +103,11 @@ class LexicalSearch:
     def with_subject(self, question: str, hits: Hits) -> Hits:
         """Fused hits, marked with the earlier words that a reranker needs to judge them."""
         taken_for = interpretation_of(hits[:1], question)
-        if self.context is None or taken_for.subject:
+        if self.context is None:
+            return hits
+        if earlier := self.context.stand_in():
+            return interpreted(hits, taken_for._replace(subject=earlier, is_mere_talk=True))
+        if taken_for.subject:  # from an LLM's rewrite
             return hits
         best = [hit.node for hit in hits[:JUDGED_HITS]]
         subject = self.context.subject(*self.coverage(taken_for.corrected, best))

@@ -22,6 +22,7 @@ _CODE_OR_MARK = re.compile(
 )
 _NUMBER_OR_RANGE = re.compile(r"(\d+)(?: ?[–-] ?(\d+))?")
 _SOURCE_LABEL = re.compile(r"\ASource \d+:\n")
+_MOST_SOURCES = 50
 _ROUND = str.maketrans("[]【】", "()()")
 
 _Answer = Response | StreamingResponse | AsyncStreamingResponse
@@ -46,20 +47,28 @@ def citations_in(answer: str, source_count: int) -> Cited:
 
 
 def without_marks(answer: str) -> str:
-    return _CODE_OR_MARK.sub(lambda found: "" if found["mark"] else found[0], answer)
+    return _with_references(answer, _MOST_SOURCES, lambda _: "")
 
 
 def unlike_marks(passage: str, source_count: int) -> str:
     """With its own references, which an LLM would pass on as citations, in round brackets."""
+    return _with_references(passage, source_count, lambda mark: mark.translate(_ROUND))
 
-    def rounded(found: re.Match[str]) -> str:
-        number, before = found["numbers"] or "", passage[max(found.start() - 1, 0) : found.start()]
-        is_index = found[0][0] != " " and (before.isalnum() or before in ("_", "]"))
-        if is_index or not (number.isdigit() and 1 <= int(number) <= source_count):
+
+def _with_references(text: str, source_count: int, change: Callable[[str], str]) -> str:
+    """What could as well be an index, a year or an interval from 0 stays as it is."""
+    reference_end = -1
+
+    def changed(found: re.Match[str]) -> str:
+        nonlocal reference_end
+        start, numbers = found.start(), list(map(int, re.findall(r"\d+", found["numbers"] or "")))
+        is_attached = found[0][0] != " " and re.match(r"[\w\]]", text[max(start - 1, 0) : start])
+        if (is_attached and start != reference_end) or min(numbers, default=0) == 0:
             return found[0]
-        return found[0].translate(_ROUND)
+        reference_end = found.end()
+        return change(found[0]) if min(numbers) <= source_count else found[0]
 
-    return _CODE_OR_MARK.sub(rounded, passage)
+    return _CODE_OR_MARK.sub(changed, text)
 
 
 def when_written(response: _Answer, read: Callable[[str], None]) -> None:

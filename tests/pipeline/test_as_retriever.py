@@ -10,7 +10,7 @@ from llama_index.core.tools import RetrieverTool
 from llama_index_hybrid_rerank import HybridFusionRetriever, Signals, hybrid_query_engine, trace
 from llama_index_hybrid_rerank.evaluation import GoldenSet, compare
 from tests.helpers import ScriptedLLM, ids, node, where
-from tests.pipeline.talking import TermRerank, engine_over
+from tests.pipeline.talking import TermRerank, after, engine_over
 from tests.retrievers.hybrid.test_objects import TOPICS, Desk, link
 
 QUESTION = "prazo atestado multa"
@@ -66,3 +66,12 @@ async def test_only_the_objects_in_the_final_list_run(reranker):
     for hits in (engine.as_retriever().retrieve("pumps"), await engine.aretrieve("pumps")):
         assert [hit.text for hit in hits] == ["the desk's answer"]
     assert {name: len(desk.asked) for name, desk in desks.items() if desk.asked} == {"pumps": 2}
+
+
+async def test_an_object_is_told_the_subject_of_a_follow_up():
+    desk = Desk()
+    index = VectorStoreIndex([node("n", "holidays")], objects=[link("pumps", obj=desk)])
+    engine, history = hybrid_query_engine(index, reranker=None, top_n=1), after("Which pumps?")
+    engine.retrieve("and the price?", history=history)
+    await engine.aretrieve("and the price?", history=history)
+    assert desk.asked == ["and the price? pumps"] * 2

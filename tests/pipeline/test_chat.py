@@ -6,7 +6,8 @@ import pytest
 from llama_index.core import get_response_synthesizer
 from llama_index.core.chat_engine.types import BaseChatEngine
 from llama_index.core.llms import ChatMessage, LLMMetadata
-from llama_index.core.memory import ChatMemoryBuffer, Memory
+from llama_index.core.memory import ChatMemoryBuffer, Memory, StaticMemoryBlock
+from llama_index.core.prompts import RichPromptTemplate
 from llama_index.llms.openai_like import OpenAILike
 
 from llama_index_hybrid_rerank import Signals, trace
@@ -19,6 +20,10 @@ each_way = pytest.mark.parametrize("way", WAYS)
 
 def turns(chat):
     return [(message.role.value, message.content) for message in chat.chat_history]
+
+
+class Small(ScriptedLLM):
+    metadata = property(lambda _: LLMMetadata(context_window=2000))
 
 
 class Broken(TermRerank):
@@ -131,9 +136,6 @@ def test_what_was_typed_stays_text():
 
 
 def test_a_long_conversation_leaves_room_for_the_passages():
-    class Small(ScriptedLLM):
-        metadata = property(lambda _: LLMMetadata(context_window=2000))
-
     llm = Small()
     history = [
         ChatMessage(role="system", content="Fale como pirata."),
@@ -145,13 +147,40 @@ def test_a_long_conversation_leaves_room_for_the_passages():
     assert "pergunta 40" not in prompt
 
 
+@each_way
+def test_one_long_answer_does_not_erase_the_subject(way):
+    llm = Small(replies=["bla " * 3000])
+    start = [ChatMessage(role="system", content="Fale como pirata.")]
+    chat = engine_over(llm=llm, lexical_weight=1, top_n=1).as_chat_engine(chat_history=start)
+    say(way, chat, FINE)
+    assert ids(say(way, chat, "e o prazo?")[0].source_nodes) == ["fine"]
+    assert all(part in llm.prompts[1] for part in ("Fale como pirata.", FINE, "bla bla"))
+
+
+@each_way
+def test_a_memorys_blocks_reach_the_llm_and_not_the_search(way):
+    block = StaticMemoryBlock(name="profile", static_content="férias " * 200)
+    memory, llm = Memory.from_defaults(insert_method="user", memory_blocks=[block]), ScriptedLLM()
+    chat = engine_over(llm=llm, lexical_weight=1, top_n=1).as_chat_engine(memory=memory)
+    say(way, chat, FINE)
+    assert ids(say(way, chat, "e o prazo?")[0].source_nodes) == ["fine"]
+    assert "férias férias" in llm.prompts[1]
+
+
+def test_a_stream_does_not_write_into_the_next_conversation():
+    chat = engine_over(llm=ScriptedLLM(replies=["segredo"])).as_chat_engine()
+    stream = chat.stream_chat(FINE)
+    chat.reset()
+    assert (str(stream), chat.chat_history) == ("segredo", [])
+
+
 def test_an_earlier_answers_citations_are_not_shown_again():
-    llm = ScriptedLLM(replies=["Pelo jurídico [2]."])
+    llm = ScriptedLLM(replies=["Em [2024], por rows[1] [2][3]."])
     chat = engine_over(llm=llm, citations=True).as_chat_engine()
     chat.chat(FINE)
     chat.chat("e o prazo?")
-    assert "assistant: Pelo jurídico.\n" in llm.prompts[1]
-    assert turns(chat)[:2] == [("user", FINE), ("assistant", "Pelo jurídico [2].")]
+    assert "assistant: Em [2024], por rows[1].\n" in llm.prompts[1]
+    assert turns(chat)[:2] == [("user", FINE), ("assistant", llm.replies[0])]
 
 
 def test_a_stream_is_drawn_by_its_reader():
@@ -164,7 +193,7 @@ def test_a_stream_is_drawn_by_its_reader():
 
 def test_which_llm_answers():
     given, own = ScriptedLLM(replies=["given"]), ScriptedLLM(replies=["own"])
-    engine = engine_over(response_synthesizer=get_response_synthesizer(llm=own))
+    engine = engine_over(response_synthesizer=get_response_synthesizer(llm=own), llm=ScriptedLLM())
     assert str(engine.as_chat_engine(llm=given).chat(FINE)) == "given"
     assert str(engine.as_chat_engine(chat_mode="context").chat(FINE)) == "own"
     assert str(engine.query(FINE)) == "own"
@@ -196,6 +225,7 @@ def test_a_chat_model_gets_the_turns_as_messages():
         ({"memory": after(FINE)}, "chat_history="),
         ({"memory": ChatMemoryBuffer(token_limit=9), "chat_history": []}, "no effect"),
         ({"context_template": "Sem contexto"}, "context_str"),
+        ({"context_template": RichPromptTemplate("{{ context_str }}")}, "PromptTemplate"),
     ],
 )
 def test_what_it_cannot_honour_is_refused(options, message):

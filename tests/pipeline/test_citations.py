@@ -75,10 +75,13 @@ def test_a_citation_says_where_its_passage_is(metadata, place):
 
 
 def test_a_passages_own_references_cannot_pass_for_citations():
-    text = "A multa é do motorista.[2] Veja [12], rows[1], `x = [1]` e [0, 1].\n[1] Código"
+    text = "A multa é do motorista.[2] Veja [12], rows[1], `x = [1]` e [0, 1].\n[1][2] Código [1-2]"
     engine, llm = citing("ok", [node("a", text), node("b", "outra")])
     engine.query("multa")
-    assert "motorista.(2) Veja [12], rows[1], `x = [1]` e [0, 1].\n(1) Código" in llm.prompts[0]
+    assert (
+        "motorista.(2) Veja [12], rows[1], `x = [1]` e [0, 1].\n(1)(2) Código (1-2)"
+        in llm.prompts[0]
+    )
 
 
 @pytest.mark.parametrize(

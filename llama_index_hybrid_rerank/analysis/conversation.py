@@ -6,7 +6,7 @@ All of them together weigh about as much as one word of the question. That settl
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
-from itertools import islice
+from itertools import islice, product
 
 from llama_index_hybrid_rerank.analysis.analyzer import Analyzer
 from llama_index_hybrid_rerank.analysis.cues import has_pronoun, is_aspect, is_talk, opens_with_link
@@ -87,18 +87,24 @@ class Context:
         """
         asked = self._asked
         named = searched - (asked.terms - asked.named)
-        bears = [len(named & held) >= _BEARS_ON * len(named) for held in best_hits]
-        if has_pronoun(asked.text) and not any(bears[:1]):  # the answer has other words
-            bears = [True] * len(bears)
-        support: dict[str, float] = defaultdict(float)
-        for turn in self._thread:
-            terms = (turn.named or turn.words.keys()) & self.factors.keys()
-            for rank, held in enumerate(best_hits, 1):
-                is_on_it = len(terms & held) >= min(_ON_THE_SUBJECT * len(terms), _SURELY)
-                for term in terms & held if is_on_it and bears[rank - 1] else ():
-                    support[term] += self.factors[term] / rank
+        ranked = list(enumerate(best_hits, 1))
+        support = self._support(
+            (rank, held) for rank, held in ranked if len(named & held) >= _BEARS_ON * len(named)
+        )
+        if not support and has_pronoun(asked.text):  # then the answer has other words
+            support = self._support(ranked)
         room = _RERANKED_TERMS - len(searched - (asked.terms - asked.words.keys()))
         return " ".join(self._words_by(support, max(room, 0)))
+
+    def _support(self, hits: Iterable[tuple[int, Set[str]]]) -> dict[str, float]:
+        """For each term of the present subject, from the ranks and terms of the hits on it."""
+        support: dict[str, float] = defaultdict(float)
+        for (rank, held), turn in product(hits, self._thread):
+            terms = (turn.named or turn.words.keys()) & self.factors.keys()
+            if len(terms & held) >= min(_ON_THE_SUBJECT * len(terms), _SURELY):
+                for term in terms & held:
+                    support[term] += self.factors[term] / rank
+        return support
 
     def _words_by(self, weights: Mapping[str, float], count: int) -> list[str]:
         """The words of the heaviest terms, in the order in which they were said."""

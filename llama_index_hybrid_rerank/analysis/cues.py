@@ -23,13 +23,13 @@ _TALK = _listed(
     "dime ejemplo gracias hola más mejor puedes"
 )
 _ASPECTS = _listed(
-    "allowed amount cause cost costs days deadline exception exceptions fee fix happens limit long "
-    "many much need next often price reason required requirements rule rules solve steps take "
-    "takes time work works "
-    "acontece causa corrigir corrijo custa custo demora depois deve devo dias dura exceção "
-    "exceções faço fazer funciona horário leva limite motivo permitido posso prazo prazos precisa "
-    "preciso preço quantas quanto quantos regra regras requisitos resolver resolvo solução tempo "
-    "tenho valor vezes "
+    "allowed amount approves cause cost costs days deadline exception exceptions expire expires "
+    "fee fix happens limit long many much need next often pays price reason required requirements "
+    "responsible rule rules solve steps take takes time work works "
+    "acontece aprova causa corrigir corrijo custa custo demora depois deve devo dias dura exceção "
+    "exceções faço fazer funciona horário leva limite motivo paga permitido posso prazo prazos "
+    "precisa preciso preço quantas quanto quantos regra regras requisitos resolver resolvo "
+    "responsável solução tempo tenho validade valor vence vezes "
     "cuesta cuánto cuántos plazo precio"
 )
 _PRONOUN = re.compile(

@@ -75,6 +75,7 @@ def test_the_reranker_gets_the_subject_only_while_it_is_the_subject():
     assert read_as("e o prazo?", REFUND, FINE) == "e o prazo? recurso contra multa"
     assert read_as("como resolvo?", "O que há com a ZX-450B?") == "como resolvo? ZX-450B"
     assert read_as("quem assina isso?", FINE) == "quem assina isso? recurso contra multa"
+    assert read_as("ele é curto?", FINE) == "ele é curto? recurso contra multa"  # as "note" is
     assert [read_as(one, FINE) for one in ("e o wifi?", "IT policy")] == ["e o wifi?", "IT policy"]
     assert read_as("E as férias?", FINE) == "E as férias?"
     assert read_as("E as férias?", "Em que dias cabe recurso contra multa?") == "E as férias?"

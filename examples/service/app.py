@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from fastapi import Body, Depends, FastAPI, HTTPException, Request
-from fastapi.responses import StreamingResponse
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from llama_index.core import SimpleDirectoryReader, VectorStoreIndex
 from llama_index.core.base.response.schema import AsyncStreamingResponse
@@ -44,6 +45,12 @@ def create_app(
 ) -> FastAPI:
     app, searches, turnstile = FastAPI(), set(), asyncio.Semaphore(3)
     busy = {"status_code": 503, "detail": "Try again", "headers": {"Retry-After": "1"}}
+
+    @app.exception_handler(RequestValidationError)
+    async def refused(request: Request, error: RequestValidationError) -> JSONResponse:
+        """Without the input, which FastAPI fails to send back if it has half an emoji."""
+        causes = [{key: one[key] for key in ("type", "loc", "msg")} for one in error.errors()]
+        return JSONResponse({"detail": causes}, 422)
 
     async def permission(
         bearer: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())],

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import islice, product
 
+from llama_index_hybrid_rerank.analysis import cues
 from llama_index_hybrid_rerank.analysis.analyzer import Analyzer
-from llama_index_hybrid_rerank.analysis.cues import has_pronoun, is_aspect, is_talk, opens_with_link
 
 JUDGED_HITS = 5
 
@@ -20,6 +20,7 @@ _VECTOR_WEIGHT = 0.3  # and less beside a question of more than three terms
 # These multiply all that, by how far the question leans on the conversation.
 _ON_ITS_OWN, _POINTING_BACK, _ONLY_AN_ASPECT, _ONLY_TALK = 0.6, 1.0, 2.0, 8.0
 _RERANKED_TERMS = 6  # a question with this many tells a reranker enough
+_OWN_SUBJECT = 3  # with this many, a pronoun is taken to mean one of them
 _BEARS_ON = 0.3  # the share of the question's terms that such a passage holds
 _ON_THE_SUBJECT, _SURELY = 0.5, 3  # a share or a count of an earlier one's; fewer are chance
 
@@ -34,14 +35,14 @@ class _Turn:
         self.named: set[str] = set()  # less aspects too
         for term, start, end in analyzer.spans(text):
             self.terms.add(term)
-            if not is_talk(word := text[start:end]):
+            if not cues.is_talk(word := text[start:end]) or cues.is_name(text, start):
                 self.words.setdefault(term, word)
-                if not is_aspect(word):
+                if not cues.is_aspect(word):
                     self.named.add(term)
         if not self.named:
             self.leaning = _ONLY_AN_ASPECT if self.words else _ONLY_TALK
         else:
-            points_back = has_pronoun(text) or opens_with_link(text)
+            points_back = cues.has_pronoun(text) or cues.opens_with_link(text)
             self.leaning = _POINTING_BACK if points_back else _ON_ITS_OWN
 
 
@@ -79,11 +80,12 @@ class Context:
     def heaviest_words(self, count: int) -> list[str]:
         return self._words_by(self.factors, count)
 
-    def subject(self, searched: Set[str], best_hits: Sequence[Set[str]]) -> str:
+    def subject(self, searched: Set[str], best_hits: Sequence[Set[str]], *, links: bool) -> str:
         """The few earlier words that a reranker needs, from the terms of the question and its hits.
 
         Only passages that bear on the question speak for a word, so that none is added after a
-        change of subject, and a question that no passage answers still scores low.
+        change of subject, and a question that no passage answers still scores low. `links`
+        only describe other engines, so they need not hold the question's words.
         """
         asked = self._asked
         named = searched - (asked.terms - asked.named)
@@ -91,7 +93,8 @@ class Context:
         support = self._support(
             (rank, held) for rank, held in ranked if len(named & held) >= _BEARS_ON * len(named)
         )
-        if not support and has_pronoun(asked.text):  # then the answer has other words
+        refers = len(named) < _OWN_SUBJECT and cues.stands_for_a_subject(asked.text)
+        if not support and (refers or (links and asked.leaning > _ON_ITS_OWN)):
             support = self._support(ranked)
         room = _RERANKED_TERMS - len(searched - (asked.terms - asked.words.keys()))
         return " ".join(self._words_by(support, max(room, 0)))

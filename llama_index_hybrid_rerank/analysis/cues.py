@@ -37,6 +37,12 @@ _PRONOUN = re.compile(
     r"|[dn]?el[ae]s?|[dn]?isso|[dn]?ess[ae]s?|eso|esto|ello)(?!\w)",
     re.IGNORECASE,
 )
+# Not those that come before a noun, or that stand for nothing, as in "is it safe to".
+_STAND_IN = re.compile(
+    r"\b(?:it(?!(?:\W\w+){1,2} (?:to|that)\b)|they|them|he|she|th(?:is|at|ese|ose)\W*$"
+    r"|[dn]?el[ae]s?|[dn]?isso|eso|esto|ello)(?!\w)",
+    re.IGNORECASE,
+)
 _LINK = re.compile(r"\W*(?:and|but|so|then|what about|how about|e|mas|então|y|pero)[\s,]", re.I)
 
 
@@ -50,9 +56,19 @@ def is_aspect(word: str) -> bool:
     return strip_accents(word.lower()) in _ASPECTS
 
 
+def is_name(text: str, start: int) -> bool:
+    """Whether a capital in mid-sentence marks the word, as in "What is Go?" or "E o SIM?"."""
+    return text[start].isupper() and text[:start].rstrip()[-1:].islower()
+
+
 def has_pronoun(question: str) -> bool:
     """In capitals it is a name, as IT is."""
     return any(not found.isupper() for found in _PRONOUN.findall(question))
+
+
+def stands_for_a_subject(question: str) -> bool:
+    """Whether it has a pronoun in the place of what it is about."""
+    return any(not found.isupper() for found in _STAND_IN.findall(question))
 
 
 def opens_with_link(question: str) -> bool:

@@ -20,7 +20,7 @@ from llama_index.core.chat_engine.types import (
     StreamingAgentChatResponse,
 )
 from llama_index.core.llms import ChatMessage, ChatResponse, MessageRole
-from llama_index.core.memory import BaseMemory, ChatMemoryBuffer
+from llama_index.core.memory import BaseMemory, ChatMemoryBuffer, VectorMemory
 from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.schema import QueryBundle
 from llama_index.core.tools import ToolOutput
@@ -163,6 +163,11 @@ def conversation_memory(memory: BaseMemory | None, history: History | None) -> B
         raise ConfigurationError(
             f"memory= takes a LlamaIndex memory, not {type(memory).__name__}; for a list of turns, "
             "pass chat_history="
+        )
+    if isinstance(memory, VectorMemory):
+        raise ConfigurationError(
+            "A VectorMemory cannot tell which turns came last. Make it a secondary source of a "
+            "SimpleComposableMemory."
         )
     if history is not None:
         raise ConfigurationError("chat_history has no effect, because memory= is given")

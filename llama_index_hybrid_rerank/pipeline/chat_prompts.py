@@ -81,7 +81,7 @@ class ChatPrompts:
 
 def _latest(history: Sequence[ChatMessage], room: int) -> list[ChatMessage]:
     """The latest turns that fit in `room` tokens, from a user's on, and any instructions."""
-    tokenize, half = get_tokenizer(), room // 2
+    tokenize, half = get_tokenizer(), max(room // 2 - _TOKENS_PER_MESSAGE, 0)
     kept: list[ChatMessage] = []
     whole = 0
     for turn in reversed(history):

@@ -276,7 +276,7 @@ class HybridQueryEngine(RetrieverQueryEngine):
         """Other engines know nothing of the conversation, so they are asked as a reranker is."""
         if context_of(question) is None or not closed_links([hits]):
             return question
-        judged = self._to_judge(hits, question)
+        judged = self._lexical(question).with_subject(question.query_str, hits, links=True)
         return QueryBundle(interpretation_of(judged, question.query_str).glossed())
 
     def _lexical(self, question: QueryBundle) -> LexicalSearch:

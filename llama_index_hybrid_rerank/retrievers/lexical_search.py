@@ -100,17 +100,18 @@ class LexicalSearch:
         context = Context(question, glossed, self.store._known_settings.analyzer)
         return context if context.text else None
 
-    def with_subject(self, question: str, hits: Hits) -> Hits:
+    def with_subject(self, question: str, hits: Hits, *, links: bool = False) -> Hits:
         """Fused hits, marked with the earlier words that a reranker needs to judge them."""
         taken_for = interpretation_of(hits[:1], question)
         if self.context is None:
             return hits
         if earlier := self.context.stand_in():
-            return interpreted(hits, taken_for._replace(subject=earlier, is_mere_talk=True))
+            subject = taken_for.subject or earlier
+            return interpreted(hits, taken_for._replace(subject=subject, is_mere_talk=True))
         if taken_for.subject:  # from an LLM's rewrite
             return hits
         best = [hit.node for hit in hits[:JUDGED_HITS]]
-        subject = self.context.subject(*self.coverage(taken_for.corrected, best))
+        subject = self.context.subject(*self.coverage(taken_for.corrected, best), links=links)
         return interpreted(hits, taken_for._replace(subject=subject)) if subject else hits
 
     def reworded(self, question: str) -> Rewording:

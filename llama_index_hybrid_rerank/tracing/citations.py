@@ -22,6 +22,7 @@ _CODE_OR_MARK = re.compile(
 )
 _NUMBER_OR_RANGE = re.compile(r"(\d+)(?: ?[–-] ?(\d+))?")
 _SOURCE_LABEL = re.compile(r"\ASource \d+:\n")
+_NAME_END, _INDEX = re.compile(r"\w", re.ASCII), re.compile(r"\[[\d, ]+\]")
 _MOST_SOURCES = 50
 _ROUND = str.maketrans("[]【】", "()()")
 
@@ -47,28 +48,29 @@ def citations_in(answer: str, source_count: int) -> Cited:
 
 
 def without_marks(answer: str) -> str:
-    return _with_references(answer, _MOST_SOURCES, lambda _: "")
+    return _CODE_OR_MARK.sub(lambda at: "" if _may_cite(at, _MOST_SOURCES) else at[0], answer)
 
 
 def unlike_marks(passage: str, source_count: int) -> str:
     """With its own references, which an LLM would pass on as citations, in round brackets."""
-    return _with_references(passage, source_count, lambda mark: mark.translate(_ROUND))
+    index_end = -1
 
-
-def _with_references(text: str, source_count: int, change: Callable[[str], str]) -> str:
-    """What could as well be an index, a year or an interval from 0 stays as it is."""
-    reference_end = -1
-
-    def changed(found: re.Match[str]) -> str:
-        nonlocal reference_end
-        start, numbers = found.start(), list(map(int, re.findall(r"\d+", found["numbers"] or "")))
-        is_attached = found[0][0] != " " and re.match(r"[\w\]]", text[max(start - 1, 0) : start])
-        if (is_attached and start != reference_end) or min(numbers, default=0) == 0:
+    def rounded(found: re.Match[str]) -> str:
+        nonlocal index_end
+        start = found.start()
+        follows_name = start == index_end or _NAME_END.match(passage[max(start - 1, 0) : start])
+        if follows_name and _INDEX.fullmatch(found[0]):  # a document's code has no backticks
+            index_end = found.end()
             return found[0]
-        reference_end = found.end()
-        return change(found[0]) if min(numbers) <= source_count else found[0]
+        return found[0].translate(_ROUND) if _may_cite(found, source_count) else found[0]
 
-    return _CODE_OR_MARK.sub(changed, text)
+    return _CODE_OR_MARK.sub(rounded, passage)
+
+
+def _may_cite(found: re.Match[str], source_count: int) -> bool:
+    """A year does not, nor an interval from 0."""
+    numbers = map(int, re.findall(r"\d+", found["numbers"] or ""))
+    return 1 <= min(numbers, default=0) <= source_count
 
 
 def when_written(response: _Answer, read: Callable[[str], None]) -> None:

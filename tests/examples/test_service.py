@@ -105,6 +105,15 @@ def test_bad_requests_are_refused(ask):
         assert {ask(client, question=bad).status_code for bad in ("", "x" * 2001, 7)} == {422}
 
 
+def test_half_an_emoji_is_refused_with_its_place():
+    body = json.dumps({"question": "e o prazo?", "history": [turn("ok \ud83d")]})
+    headers = {"Authorization": "Bearer key-a", "Content-Type": "application/json"}
+    with service() as client:
+        reply = client.post("/chat", content=body, headers=headers)
+    assert reply.status_code == 422
+    assert reply.json()["detail"][0]["loc"] == ["body", "history", 0, "content"]
+
+
 def test_a_hung_reranker_degrades_the_answer_and_shows_in_the_signals(ask, gate):
     with service(reranker=GatedRerank(gate=gate), deadline=2) as client:
         gate.hang()

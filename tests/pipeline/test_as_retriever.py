@@ -75,3 +75,5 @@ async def test_an_object_is_told_the_subject_of_a_follow_up():
     engine.retrieve("and the price?", history=history)
     await engine.aretrieve("and the price?", history=history)
     assert desk.asked == ["and the price? pumps"] * 2
+    engine.retrieve("and in Recife?", history=history)
+    assert desk.asked[-1] == "and in Recife? pumps"

@@ -6,7 +6,7 @@ import pytest
 from llama_index.core import get_response_synthesizer
 from llama_index.core.chat_engine.types import BaseChatEngine
 from llama_index.core.llms import ChatMessage, LLMMetadata
-from llama_index.core.memory import ChatMemoryBuffer, Memory, StaticMemoryBlock
+from llama_index.core.memory import ChatMemoryBuffer, Memory, StaticMemoryBlock, VectorMemory
 from llama_index.core.prompts import RichPromptTemplate
 from llama_index.llms.openai_like import OpenAILike
 
@@ -157,6 +157,21 @@ def test_one_long_answer_does_not_erase_the_subject(way):
     assert all(part in llm.prompts[1] for part in ("Fale como pirata.", FINE, "bla bla"))
 
 
+def test_a_long_question_and_a_long_answer_both_stay():
+    llm = Small()
+    turns = [
+        {"role": "user", "content": "ene " * 900},
+        {"role": "assistant", "content": "bla " * 900},
+    ]
+    engine_over(llm=llm).as_chat_engine().chat(FINE, turns)
+    assert all(part in llm.prompts[0] for part in ("ene ene", "bla bla"))
+
+
+def test_a_memory_with_no_order_is_refused():
+    with pytest.raises(ConfigurationError, match="SimpleComposableMemory"):
+        engine_over(llm=ScriptedLLM()).as_chat_engine(memory=VectorMemory.from_defaults())
+
+
 @each_way
 def test_a_memorys_blocks_reach_the_llm_and_not_the_search(way):
     block = StaticMemoryBlock(name="profile", static_content="férias " * 200)
@@ -175,11 +190,11 @@ def test_a_stream_does_not_write_into_the_next_conversation():
 
 
 def test_an_earlier_answers_citations_are_not_shown_again():
-    llm = ScriptedLLM(replies=["Em [2024], por rows[1] [2][3]."])
+    llm = ScriptedLLM(replies=["Em [2024], por `rows[1]` [2][3], em dias[1] e 十天【1】."])
     chat = engine_over(llm=llm, citations=True).as_chat_engine()
     chat.chat(FINE)
     chat.chat("e o prazo?")
-    assert "assistant: Em [2024], por rows[1].\n" in llm.prompts[1]
+    assert "assistant: Em [2024], por `rows[1]`, em dias e 十天.\n" in llm.prompts[1]
     assert turns(chat)[:2] == [("user", FINE), ("assistant", llm.replies[0])]
 
 

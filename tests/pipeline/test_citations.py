@@ -74,6 +74,12 @@ def test_a_citation_says_where_its_passage_is(metadata, place):
     assert list(cited.values()) == [1, "a", *place]
 
 
+def test_only_what_looks_like_an_index_may_touch_a_word():
+    engine, llm = citing("ok", [node("a", "multa m[1][1], 十天【1】, 十天[1] e dias[^1]")])
+    engine.query("multa")
+    assert "m[1][1], 十天(1), 十天(1) e dias(^1)" in llm.prompts[0]
+
+
 def test_a_passages_own_references_cannot_pass_for_citations():
     text = "A multa é do motorista.[2] Veja [12], rows[1], `x = [1]` e [0, 1].\n[1][2] Código [1-2]"
     engine, llm = citing("ok", [node("a", text), node("b", "outra")])

@@ -81,6 +81,22 @@ def test_the_reranker_gets_the_subject_only_while_it_is_the_subject():
     assert read_as("E as férias?", "Em que dias cabe recurso contra multa?") == "E as férias?"
 
 
+@pytest.mark.parametrize(
+    "question",
+    [
+        "Is it OK to bring a dog?",
+        "Who won the cup this month?",
+        "Does a dog need its own badge?",
+        "Quem ganhou a copa esse ano?",
+        "Se o cachorro latir na portaria, ele sai?",
+        "What is Go?",
+        "E o SIM?",
+    ],
+)
+def test_a_new_subject_is_not_taken_for_a_cue(question):
+    assert read_as(question, FINE) == question
+
+
 def test_a_threshold_passes_a_follow_up_and_not_a_question_off_the_subject():
     engine = engine_over(reranker=TermRerank(), min_score=0.4)
     assert engine.retrieve("pode explicar?") == []
@@ -169,6 +185,13 @@ class TestCondenseQuestion:
         assert ids(await engine.aretrieve("e o filtro?", history=self.SHOWN))[0] == "pump"
         (prompt,) = llm.prompts
         assert "user: O que comprar?\nassistant: A bomba {query}." in prompt
+
+    def test_a_yes_takes_the_subject_that_the_assistant_offered(self):
+        offer = {"role": "assistant", "content": "Quer saber do atestado médico?"}
+        llm = ScriptedLLM(replies=["Qual o prazo do atestado médico?"])
+        engine = engine_over(llm=llm, expansions=[CondenseQuestion()], reranker=TermRerank())
+        hits = engine.retrieve("sim, por favor", history=[*after(REFUND), offer])
+        assert ids(hits)[0] == "note"
 
     def test_conversations_do_not_share_rewrites(self):
         llm = ScriptedLLM(replies=[lambda p: "prazo da multa" if FINE in p else "prazo do hotel"])

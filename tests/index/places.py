@@ -284,7 +284,10 @@ class Chroma(Place):
         self.port = _port_of("chroma", "run", "--path")
 
     def collection(self):
-        return _chroma_client(self.port).get_or_create_collection(self.name)
+        # With the default 16 links, about one random graph in 75 leaves a node out of all reach.
+        return _chroma_client(self.port).get_or_create_collection(
+            self.name, metadata={"hnsw:M": 200}
+        )
 
     def open(self):
         from llama_index.vector_stores.chroma import ChromaVectorStore

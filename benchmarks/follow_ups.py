@@ -22,7 +22,7 @@ from benchmarks.collection import Collection, described_collection
 from benchmarks.models import CachedEmbedding, default_engine
 from benchmarks.pipeline import TOP_N, index_of
 from benchmarks.rewriting import RememberedLLM
-from benchmarks.timing import interleaved
+from benchmarks.timing import interleaved, settle
 from llama_index_hybrid_rerank import CondenseQuestion
 from llama_index_hybrid_rerank.follow_ups import History
 from llama_index_hybrid_rerank.pipeline import HybridQueryEngine
@@ -147,7 +147,7 @@ def speed(description: str, collection: Collection, index: VectorStoreIndex) -> 
             index, collection.language, cached=False, embed_model=instant, rerank=rerank
         )
         rivals = {side: partial(ask, engine, given) for side, given in sides.items()}
-        interleaved(rivals, list(questions))  # embeds them
+        settle(partial(interleaved, rivals, list(questions)))  # embeds them
         seconds = interleaved(rivals, list(questions), rounds=ROUNDS).values()
         plain, followed = (fmean(side) * 1000 for side in seconds)
         print(

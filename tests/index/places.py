@@ -347,7 +347,9 @@ class Milvus(Place):
     def open(self, **options):
         from llama_index.vector_stores.milvus import MilvusVectorStore
 
-        options = {"dim": DIMENSIONS, "similarity_metric": "L2", **options}
+        # The client pings every 10 s when idle, and this server hangs up on so many pings.
+        quiet = {"grpc.keepalive_time_ms": 24 * 3600 * 1000}
+        options = {"dim": DIMENSIONS, "similarity_metric": "L2", "grpc_options": quiet, **options}
         return MilvusVectorStore(
             self.uri, collection_name=self.name, use_async_client=False, **options
         )
